@@ -1,0 +1,1 @@
+"""The HTTP API, which records jobs and reads the ledger. It never touches a store."""

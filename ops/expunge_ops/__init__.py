@@ -1,0 +1,1 @@
+"""The `expunge` command, the demo and the local stack."""

@@ -1,0 +1,1 @@
+"""The Celery worker, which applies jobs to the graph and then to the overlay."""
