@@ -1,0 +1,5 @@
+"""The local stack: real stores, the API and a worker on one machine, with no Docker."""
+
+
+class LocalError(RuntimeError):
+    """A part of the local stack could not be fetched, started or kept running. The message says why."""
