@@ -49,7 +49,7 @@ class Server:
     """A command in a process group of its own, whose id is `pid`, logging to `folder/name.log`.
 
     It gets this process's environment without its EXPUNGE_ settings, and then `env`. It is ready once `ready` returns
-    true; an exception from `ready` means "not yet".
+    true; an exception from `ready` means "not yet", unless it is a LocalError.
     """
 
     name: str
@@ -128,6 +128,8 @@ class Server:
             try:
                 if self.ready():
                     return
+            except LocalError:
+                raise
             except Exception as error:
                 cause = error
             if time.monotonic() > deadline:

@@ -11,7 +11,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from expunge_ops.local import downloads
+from expunge_ops.local import LocalError, downloads
 from expunge_ops.local.process import HOST, Server, free_port, start_all, stop_all
 
 __all__ = [
@@ -57,6 +57,11 @@ server.fleet_discovery.enabled=false
 dbms.fleet_manager.enabled=false
 db.query.default_language=CYPHER_25
 """
+# Spares a stop ten idle seconds. The setting is internal and gets renamed, so only releases that were tried have it.
+NEO4J_QUICK_STOP = {
+    "5.26.30": "internal.dbms.bolt.netty_server_shutdown_quiet_period=0\n",
+    "2026.08.1": "internal.dbms.bolt.netty_server_shutdown_quiet_period_duration=0s\n",
+}
 JVM_FLAGS = (
     "-Xms1g",
     "-Xmx1g",
@@ -95,7 +100,7 @@ def neo4j_server(folder: Path, port: int, password: str, version: str = download
     """Neo4j Community, with the user `neo4j` and the database `neo4j`."""
     folder, jars, calendar = folder.absolute(), downloads.neo4j(version), not version.startswith("5.")
     conf = NEO4J_CONF.format(host=HOST, port=port) + (NEO4J_CALENDAR_CONF if calendar else "")
-    write_private(folder / "neo4j.conf", conf)
+    write_private(folder / "neo4j.conf", conf + NEO4J_QUICK_STOP.get(version, ""))
     main = "org.neo4j.server." + ("Neo4jCommunity" if calendar else "CommunityEntryPoint")
     command = [str(downloads.java(version)), *JVM_FLAGS, "-cp", str(jars / "*"), main]
     command += [f"--home-dir={folder}", f"--config-dir={folder}", "--console-mode"]
@@ -107,10 +112,18 @@ def _neo4j_ready(url: str, password: str) -> bool:
     try:
         _run(url, password, "neo4j", "RETURN 1")
     except neo4j.exceptions.AuthError:
-        change = "ALTER CURRENT USER SET PASSWORD FROM $old TO $new"
-        _run(url, NEO4J_FIRST_PASSWORD, "system", change, {"old": NEO4J_FIRST_PASSWORD, "new": password})
+        _set_first_password(url, password)
         return False
     return True
+
+
+def _set_first_password(url: str, password: str) -> None:
+    change = "ALTER CURRENT USER SET PASSWORD FROM $old TO $new"
+    try:
+        _run(url, NEO4J_FIRST_PASSWORD, "system", change, {"old": NEO4J_FIRST_PASSWORD, "new": password})
+    except neo4j.exceptions.ClientError as error:
+        advice = "It needs 8 characters or more, and must be the one that its folder was first started with."
+        raise LocalError(f"The local Neo4j refused the password. {advice}") from error
 
 
 def _run(url: str, password: str, database: str, query: str, parameters: dict[str, str] | None = None) -> None:
