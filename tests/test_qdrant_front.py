@@ -1,8 +1,11 @@
 """The Qdrant front, held to a real server's recorded replies and driven through the real client."""
 
 import json
+import multiprocessing
 import random
 import re
+import signal
+import time
 import uuid
 from pathlib import Path
 
@@ -10,6 +13,8 @@ import httpx
 import pytest
 from qdrant_client import QdrantClient, models
 
+from expunge_ops.local.qdrant_collections import Collections
+from expunge_ops.local.qdrant_front import call
 from expunge_ops.local.servers import free_port, qdrant_server
 
 KEY = "a-key-for-this-test"
@@ -80,11 +85,10 @@ def test_answers_the_recorded_calls_as_the_real_server_did(own_front):
     connect(own_front).create_collection("memories", SMALL)  # the recorded server had it
     assert len(RECORDED) == 35
     with raw(own_front) as http:
-        for call in RECORDED:
-            reply = http.request(call["method"], call["path"], json=call["body"])
-            assert (reply.status_code, comparable(reply.json())) == (call["status"], comparable(call["reply"])), call[
-                "what"
-            ]
+        for sent in RECORDED:
+            reply = http.request(sent["method"], sent["path"], json=sent["body"])
+            assert reply.status_code == sent["status"], sent["what"]
+            assert comparable(reply.json()) == comparable(sent["reply"]), sent["what"]
 
 
 def test_collections_come_and_go(client):
@@ -249,3 +253,53 @@ def test_cleared_rows_stay_gone_after_a_restart(own_front, mode):
         end()
         own_front.start()
         assert set(contents(client, "rows")) == set(range(1, 100, 2))
+
+
+def random_operation(chance):
+    ids, payload = chance.sample(range(300), 50), {"group": chance.choice("abc"), "stamp": chance.randrange(10**6)}
+    batch = {"ids": ids, "vectors": [[1, 0]] * 50, "payloads": [payload] * 50}
+    group = {"must": [{"key": "group", "match": {"value": chance.choice("abc")}}]}
+    return chance.choice(
+        [
+            {"upsert": {"batch": batch}},
+            {"upsert": {"batch": batch, "update_mode": "insert_only"}},
+            {"delete": {"points": ids}},
+            {"delete": {"filter": group}},
+            {"set_payload": {"payload": payload, "filter": group}},
+            {"set_payload": {"payload": payload, "filter": {"must": [{"has_id": ids[:1]}]}}},
+        ]
+    )
+
+
+def check_write_and_die_flushing(folder, seed):
+    """One life of a collection, with no HTTP in front, since a flush cannot be aimed at from outside."""
+    chance, collections, before = random.Random(seed), Collections(folder / "data"), folder / "before.json"
+    if before.exists():
+        assert collections["rows"].scroll(limit=300) == json.loads(before.read_text())
+    else:
+        collections.create("rows", {"size": 2, "distance": "Dot"})
+        call(collections, "PUT", "/collections/rows/index", {"field_name": "group", "field_schema": "keyword"}, True)
+
+    def write():
+        operations = [random_operation(chance) for _ in range(15)]
+        call(collections, "POST", "/collections/rows/points/batch", {"operations": operations}, True)
+
+    write()
+    started = time.monotonic()
+    collections.flush()
+    flush_seconds = time.monotonic() - started
+    write()
+    before.write_text(json.dumps(collections["rows"].scroll(limit=300)))
+    signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, flush_seconds))  # with no handler, as sudden as a kill
+    collections.flush()
+
+
+def test_a_kill_during_a_flush_loses_no_write_and_brings_no_row_back(tmp_path):
+    processes, endings = multiprocessing.get_context("forkserver"), set()
+    processes.set_forkserver_preload([__name__])
+    for seed in range(40):
+        life = processes.Process(target=check_write_and_die_flushing, args=(tmp_path, seed))
+        life.start()
+        life.join()
+        endings.add(life.exitcode)
+    assert endings - {0} == {-signal.SIGALRM}

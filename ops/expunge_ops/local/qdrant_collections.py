@@ -6,6 +6,7 @@ process without a flush.
 
 import re
 import shutil
+import time
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,12 @@ import qdrant_edge as edge
 
 from expunge_ops.local import qdrant_requests as requests
 from expunge_ops.local.qdrant_requests import Json, Refusal, point_ids, to_filter, to_payload_selector
+from expunge_ops.local.qdrant_writes import Write
 
 FLUSH_SECONDS = 5
+# A flush holds up every call, and grows faster than the work behind it: 0.1 s for 50,000 deletes, 1.2 s for 200,000.
+# So under load it comes early, once updates have taken this long.
+FLUSH_AFTER_WORK_SECONDS = 0.25
 NAME = re.compile(r"\w[\w .-]{0,199}", re.ASCII)  # it names a folder, and a leading dot marks an unfinished one
 # Clients cannot parse a collection's info without these. They are a server's defaults; the front has no such settings.
 SERVER_PARAMS = {"shard_number": 1, "replication_factor": 1, "write_consistency_factor": 1, "on_disk_payload": True}
@@ -47,17 +52,23 @@ class Collection:
     def __init__(self, folder: Path) -> None:
         self.vectors = orjson.loads((folder / "vectors.json").read_bytes())
         self.shard = edge.EdgeShard.load(str(folder))
-        self.operation_id = self.flushed_id = 0
+        self.operation_id = 0
+        self.unflushed_seconds = 0.0
 
-    def update(self, operation: edge.UpdateOperation, wait: bool) -> Json:
+    def update(self, write: Write, wait: bool) -> Json:
         self.operation_id += 1
-        self.shard.update(operation)
+        started = time.perf_counter()
+        for operation in write(self.shard):
+            self.shard.update(operation)
+        self.unflushed_seconds += time.perf_counter() - started
+        if self.unflushed_seconds > FLUSH_AFTER_WORK_SECONDS:
+            self.flush()
         return {"operation_id": self.operation_id, "status": "completed" if wait else "acknowledged"}
 
     def flush(self) -> None:
-        if self.flushed_id != self.operation_id:
+        if self.unflushed_seconds:
             self.shard.flush()
-            self.flushed_id = self.operation_id
+            self.unflushed_seconds = 0.0
 
     def info(self) -> Json:
         info = self.shard.info()

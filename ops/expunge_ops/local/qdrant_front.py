@@ -12,13 +12,13 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
 from urllib.parse import parse_qsl
 
 import orjson
 import uvicorn
 
 from expunge_ops.local import qdrant_requests as requests
+from expunge_ops.local import qdrant_writes as writes
 from expunge_ops.local.process import HOST
 from expunge_ops.local.qdrant_collections import FLUSH_SECONDS, Collection, Collections
 from expunge_ops.local.qdrant_requests import Json, Refusal
@@ -34,10 +34,10 @@ READS: dict[tuple[str, str], Callable[..., object]] = {
     ("POST", "points/query"): Collection.query,
     ("POST", "facet"): Collection.facet,
 }
-WRITES: dict[tuple[str, str], Callable[..., Any]] = {
-    ("PUT", "points"): requests.upsert,
-    ("POST", "points/delete"): requests.delete,
-    ("POST", "points/payload"): requests.set_payload,
+WRITES: dict[tuple[str, str], Callable[..., writes.Write]] = {
+    ("PUT", "points"): writes.upsert,
+    ("POST", "points/delete"): writes.delete,
+    ("POST", "points/payload"): writes.set_payload,
 }
 
 
@@ -62,10 +62,10 @@ def call_collection(collection: Collection, route: tuple[str, str], body: Json, 
     if route in WRITES:
         return collection.update(WRITES[route](**body), wait)
     if route == ("POST", "points/batch"):
-        return [collection.update(operation, wait) for operation in requests.batch(**body)]
+        return [collection.update(write, wait) for write in writes.batch(**body)]
     if route == ("PUT", "index"):
         collection.operation_id += 1  # a server spends two ids on an index
-        return collection.update(requests.create_index(**body), wait)
+        return collection.update(writes.create_index(**body), wait)
     raise Refusal(404, f"Not found: the local front has no {' '.join(route)} for a collection")
 
 

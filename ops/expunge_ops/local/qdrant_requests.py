@@ -4,11 +4,9 @@ A JSON object is passed as keyword arguments, so a field that no signature names
 condition that was dropped instead would widen a delete.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import qdrant_edge as edge
-from qdrant_edge import UpdateOperation
 
 Json = dict[str, Any]
 
@@ -16,11 +14,6 @@ DISTANCES = {name: getattr(edge.Distance, name) for name in ("Cosine", "Euclid",
 INDEX_TYPES = {
     name.lower(): getattr(edge.PayloadSchemaType, name)
     for name in ("Keyword", "Integer", "Float", "Geo", "Text", "Bool", "Datetime", "Uuid")
-}
-UPDATE_MODES = {
-    "upsert": edge.UpdateMode.Upsert,
-    "insert_only": edge.UpdateMode.InsertOnly,
-    "update_only": edge.UpdateMode.UpdateOnly,
 }
 
 
@@ -103,49 +96,3 @@ def to_vector_params(vectors: Json) -> Any:
         return edge.EdgeVectorParams(size, DISTANCES[distance], on_disk)
 
     return one(**given(vectors)) if "size" in vectors else {name: one(**given(each)) for name, each in vectors.items()}
-
-
-def upsert(points: list[Json] | None = None, batch: Json | None = None, update_mode: str = "upsert") -> UpdateOperation:
-    rows = [edge.Point(**point) for point in points or []] if batch is None else _batch(**given(batch))
-    return UpdateOperation.upsert_points(_some(rows), None, UPDATE_MODES[update_mode])
-
-
-def _batch(ids: list[Any], vectors: Any, payloads: list[Json | None] | None = None) -> list[edge.Point]:
-    if isinstance(vectors, dict):
-        vectors = [dict(zip(vectors, row, strict=True)) for row in zip(*vectors.values(), strict=True)]
-    return [edge.Point(*row) for row in zip(point_ids(ids), vectors, payloads or [None] * len(ids), strict=True)]
-
-
-def delete(points: list[Any] | None = None, filter: Json | None = None) -> UpdateOperation:
-    if points is None and filter is not None:
-        return UpdateOperation.delete_points_by_filter(_filter(filter))
-    return UpdateOperation.delete_points(point_ids(_some(points)))
-
-
-def set_payload(
-    payload: Json, points: list[Any] | None = None, filter: Json | None = None, key: str | None = None
-) -> UpdateOperation:
-    if points is None and filter is not None:
-        return UpdateOperation.set_payload_by_filter(_filter(filter), payload, key)
-    return UpdateOperation.set_payload(point_ids(_some(points)), payload, key)
-
-
-def create_index(field_name: str, field_schema: str) -> UpdateOperation:
-    return UpdateOperation.create_field_index(field_name, INDEX_TYPES[field_schema])
-
-
-def _some(items: list[Any] | None) -> list[Any]:
-    if not items:
-        raise Refusal(400, "Bad request: Empty update request")
-    return items
-
-
-BATCH_OPERATIONS: dict[str, Callable[..., UpdateOperation]] = {
-    "upsert": upsert,
-    "delete": delete,
-    "set_payload": set_payload,
-}
-
-
-def batch(operations: list[Json]) -> list[UpdateOperation]:
-    return [BATCH_OPERATIONS[kind](**given(fields)) for one in operations for kind, fields in one.items()]
