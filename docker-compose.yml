@@ -44,6 +44,10 @@ services:
       EXPUNGE_JWKS_URL:
       EXPUNGE_JWT_ISSUER:
       EXPUNGE_JWT_AUDIENCE:
+      EXPUNGE_JWT_ALGORITHMS:
+      EXPUNGE_USER_CLAIM:
+      EXPUNGE_SCOPE_CLAIM:
+      EXPUNGE_MAX_UNFINISHED:
     networks: [ledger]
     depends_on:
       redis: { condition: service_healthy }
@@ -66,7 +70,13 @@ services:
       EXPUNGE_NEO4J_DATABASE: neo4j
       EXPUNGE_QDRANT_URL: http://qdrant:6333
       EXPUNGE_QDRANT_API_KEY: ${EXPUNGE_QDRANT_API_KEY:?a new key for Qdrant}
+      EXPUNGE_CONCURRENCY:
+      EXPUNGE_ATOMIC_LIMIT:
+      EXPUNGE_LEASE_SECONDS:
+      EXPUNGE_STORE_TIMEOUT:
+      EXPUNGE_STUCK_AFTER:
       EXPUNGE_REPLAY_AFTER:
+      EXPUNGE_RETENTION_DAYS:
     networks: [ledger, memory]
     depends_on:
       redis: { condition: service_healthy }

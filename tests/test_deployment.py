@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from expunge import keys
+from expunge.settings import ApiSettings, WorkerSettings
 from expunge_ops.local import downloads, schema
 
 ROOT = Path(__file__).parents[1]
@@ -75,6 +76,13 @@ def test_each_store_asks_for_the_secret_that_the_worker_has(services):
     assert worker["EXPUNGE_REDIS_URL"] == f"redis://:{services['redis']['command'][-1]}@redis:6379/0"
     assert services["neo4j"]["environment"]["NEO4J_AUTH"] == f"neo4j/{worker['EXPUNGE_NEO4J_PASSWORD']}"
     assert services["qdrant"]["environment"]["QDRANT__SERVICE__API_KEY"] == worker["EXPUNGE_QDRANT_API_KEY"]
+
+
+@pytest.mark.parametrize(("name", "kind"), [("api", ApiSettings), ("worker", WorkerSettings)])
+def test_each_process_gets_settings_that_it_knows_and_accepts(services, name, kind):
+    given = {key.removeprefix("EXPUNGE_").lower(): value for key, value in services[name]["environment"].items()}
+    assert given.keys() <= kind.model_fields.keys()
+    assert kind(**{key: value for key, value in given.items() if value}).hash_key == SECRETS["EXPUNGE_HASH_KEY"]
 
 
 def test_the_stores_keep_their_data(services):
