@@ -1,0 +1,115 @@
+"""How the host builds group ids, and so who owns a group."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from expunge.errors import Refused
+from expunge.jobs import Owner, Target
+
+
+@cache
+def _parts(template: str) -> tuple[str, ...]:
+    """Literals at the even places, field names at the odd ones."""
+    return tuple(re.split(r"\{(\w+)\}", template))
+
+
+def check_template(name: str, template: str, *allowed: set[str]) -> None:
+    parts = _parts(template)
+    fields = parts[1::2]
+    if set(fields) not in allowed or len(fields) != len(set(fields)) or re.search("[{}]", "".join(parts[::2])):
+        forms = " or ".join(" and ".join(f"{{{field}}}" for field in sorted(form)) for form in allowed)
+        raise ValueError(f"{name} must hold {forms}, once, and no other braces")
+
+
+def readings(template: str, text: str) -> Iterator[dict[str, str]]:
+    """Every way in which `text` fills the template. A template parser would give one, and hide the doubt."""
+    return _readings(_parts(template), text)
+
+
+def _readings(parts: tuple[str, ...], text: str) -> Iterator[dict[str, str]]:
+    head, field, after, *more = parts
+    if not text.startswith(head):
+        return
+    text = text[len(head) :]
+    if not more:
+        if text.endswith(after) and len(text) > len(after):
+            yield {field: text[: len(text) - len(after)]}
+        return
+    cut = text.find(after, 1)
+    while cut != -1:
+        for rest in _readings((after, *more), text[cut:]):
+            yield {field: text[:cut], **rest}
+        cut = text.find(after, cut + 1)
+
+
+class Groups(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    pair: str
+    user: str | None = None
+    shared_agents: tuple[str, ...] = ()
+    graph: str | None = None
+    user_pattern: re.Pattern[str] | None = None
+
+    @model_validator(mode="after")
+    def _templates_are_whole(self) -> Self:
+        check_template("pair", self.pair, {"user", "agent"}, {"user"})
+        if self.user is not None:
+            check_template("user", self.user, {"user"})
+        elif self.shared_agents:
+            raise ValueError("shared_agents needs the user template, which names the pool that they share")
+        if self.graph is not None:
+            check_template("graph", self.graph, {"graph"})
+            if self.graph == "{graph}":
+                raise ValueError("graph needs a prefix or a suffix, or every group would be read as a namespace")
+        return self
+
+    def claimants(self, group: str) -> set[Owner]:
+        """Who could own the group, by the first template that fits. It has an owner only if there is one."""
+        if self.graph and (namespaces := {Owner("graph", r["graph"]) for r in readings(self.graph, group)}):
+            return namespaces
+        for template in filter(None, (self.pair, self.user)):
+            users = (reading["user"] for reading in readings(template, group))
+            if owners := {Owner("user", u) for u in users if not self.user_pattern or self.user_pattern.fullmatch(u)}:
+                return owners
+        return set()
+
+    def owns(self, owner: Owner, group: str) -> bool:
+        return self.claimants(group) == {owner}
+
+    def named(self, target: Target) -> list[str]:
+        """The target's groups that can be written down without asking a store."""
+        if target.graph_id is not None:
+            return [self.graph.format(graph=target.graph_id)] if self.graph else []
+        templates = [self.pair] if target.agent_id or "{agent}" not in self.pair else []
+        if self.user and (not target.agent_id or target.agent_id in self.shared_agents):
+            templates.append(self.user)
+        return sorted({template.format(user=target.user_id, agent=target.agent_id) for template in templates})
+
+    def prefix(self, user: str) -> str | None:
+        """What the user's other groups start with: a way to find candidates, never proof of ownership."""
+        return self.pair.partition("{agent}")[0].format(user=user) if "{agent}" in self.pair else None
+
+    def check(self, target: Target) -> None:
+        """Refuses a target whose groups would not be read back as its own."""
+        owner, field = target.owner, "graph_id" if target.graph_id else "user_id"
+        if owner.kind == "graph" and not self.graph:
+            raise Refused(422, "AMBIGUOUS_SCOPE", "The layout has no namespaces: it lacks groups.graph.", field)
+        found = [self.claimants(group) for group in self.named(target)]
+        if target.kind != "clear" and owner.kind == "user":
+            # Some of the user's groups may be in doubt, as long as one is sure and none is another's.
+            with_agent = self.claimants(self.pair.format(user=owner.id, agent="a"))
+            if not found or len(with_agent) == 1:
+                found.append(with_agent)
+        if any(claimants != {owner} for claimants in found):
+            raise Refused(
+                422,
+                "AMBIGUOUS_SCOPE",
+                "The group id for this request would not be read back as its own. "
+                "An id may hold the layout's separator, or not match its user_pattern.",
+                field,
+            )

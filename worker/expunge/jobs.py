@@ -1,0 +1,201 @@
+"""Jobs and batches, as callers ask for them and read them back."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, model_validator
+
+Kind = Literal["delete_edge", "delete_node", "delete_episode", "clear", "erase_user"]
+State = Literal["queued", "running", "succeeded", "rejected", "failed", "cancelled"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+STATES: tuple[State, ...] = get_args(State)
+UNFINISHED = ("queued", "running")
+ITEM_FIELDS = {"delete_edge": "edge_id", "delete_node": "node_id", "delete_episode": "episode_id"}
+
+MAX_ID_LENGTH = 512  # a URL or a distinguished name fits, and so does a whole group id in a Neo4j index key
+
+
+def check_id(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty or blank")
+    if text != text.strip():
+        raise ValueError("must not start or end with white space")
+    if "\x00" in text or "\ufffd" in text:
+        raise ValueError("must be UTF-8 text with no NUL character")
+    return text
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def from_ms(ms: int) -> datetime:
+    return datetime.fromtimestamp(ms / 1000, UTC)
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), AfterValidator(check_id)]
+Time = Annotated[datetime, PlainSerializer(timestamp, when_used="json")]
+IfSet = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
+
+
+class Owner(NamedTuple):
+    kind: Literal["user", "graph"]
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.id}"
+
+
+class Target(BaseModel):
+    """What a job is aimed at."""
+
+    kind: Kind
+    user_id: IfSet = None
+    agent_id: IfSet = None
+    graph_id: IfSet = None
+    edge_id: IfSet = None
+    node_id: IfSet = None
+    episode_id: IfSet = None
+
+    @property
+    def owner(self) -> Owner:
+        if self.graph_id is not None:
+            return Owner("graph", self.graph_id)
+        assert self.user_id is not None
+        return Owner("user", self.user_id)
+
+    @property
+    def item_id(self) -> str | None:
+        return self.edge_id or self.node_id or self.episode_id
+
+
+class JobRequest(Target):
+    """A job to run: `kind` and the fields of its target."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    user_id: Id | None = None
+    agent_id: Id | None = None
+    graph_id: Id | None = None
+    edge_id: Id | None = None
+    node_id: Id | None = None
+    episode_id: Id | None = None
+    reference: Annotated[str, Field(max_length=MAX_ID_LENGTH)] | None = None
+    dry_run: bool = False
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.user_id and self.graph_id:
+            raise ValueError("give user_id or graph_id, not both")
+        if self.kind == "erase_user" and self.graph_id:
+            raise ValueError("erase_user takes no graph_id; clear the namespace instead")
+        if self.kind == "clear" and self.graph_id:
+            self.agent_id = None  # a namespace is one group, whoever writes to it
+        needed = "agent_id" if self.kind == "clear" and not self.graph_id else ITEM_FIELDS.get(self.kind)
+        for field in ("agent_id", *ITEM_FIELDS.values()):
+            if (getattr(self, field) is None) == (field == needed):
+                raise ValueError(f"{self.kind} needs {field}" if field == needed else f"{self.kind} takes no {field}")
+        return self
+
+
+class Counts(BaseModel):
+    facts: int = 0
+    entities: int = 0
+    episodes: int = 0
+    derived: int = 0
+    links: int = 0
+    overlay_rows: int = 0
+    summaries: int = 0
+
+
+COUNTS = tuple(Counts.model_fields)
+
+
+class JobError(BaseModel):
+    code: str
+    message: str
+    store: IfSet = None
+    since: IfSet = None
+
+
+class Job(Target):
+    job_id: str
+    state: State
+    attempts: int
+    reference: str | None = None
+    batch_id: str | None = None
+    dry_run: bool = False
+    app_id: IfSet = None
+    replay_of: IfSet = None
+    accepted_at: Time
+    as_of: Time | None = None
+    finished_at: Time | None = None
+    counts: Counts = Field(default_factory=Counts)
+    error: JobError | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in UNFINISHED
+
+
+class JobPage(BaseModel):
+    jobs: list[Job]
+    next_cursor: str | None
+
+
+class Batch(BaseModel):
+    batch_id: str
+    accepted_at: Time
+    dry_run: bool
+    total: int
+    done: bool
+    states: dict[str, int]
+    counts: Counts
+    matched_nothing: int
+    ignored_columns: list[str]
+
+
+class BatchPage(BaseModel):
+    batches: list[Batch]
+    next_cursor: str | None
+
+
+class InvalidRow(BaseModel):
+    row: int
+    line: int
+    reference: str | None
+    error: str
+
+
+class InvalidRowPage(BaseModel):
+    rows: list[InvalidRow]
+    next_cursor: str | None
+
+
+class StoreHealth(BaseModel):
+    ok: bool
+    error: JobError | None = None
+
+
+class WorkerHealth(BaseModel):
+    name: str
+    host: str
+    processes: int
+    busy: int
+    stuck: bool
+    seen_at: Time
+    stores: dict[str, StoreHealth]
+
+
+class Stats(BaseModel):
+    jobs: dict[str, int]
+    oldest_unfinished_job_id: str | None
+    oldest_unfinished_seconds: float | None
+    workers: list[WorkerHealth]
+    stores: dict[str, StoreHealth] = Field(description="Well only if every live worker finds it so")
+    ended_by_minute: list[dict[str, Any]] = Field(description="The last hour, oldest first")

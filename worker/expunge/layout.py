@@ -1,0 +1,100 @@
+"""The layout file: how the host names things in the graph, and where its rows are."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from expunge.errors import BadSetup, explain
+from expunge.groups import Groups, check_template
+
+# No backslash: Cypher expands \u escapes before it looks at quotes.
+Name = Annotated[str, Field(pattern=r"^[^\\\x00-\x1f]+$")]
+PayloadKey = Annotated[str, Field(pattern=r"^[\w-]+(\.[\w-]+)*$")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Labels(_Table):
+    entity: Name = "Entity"
+    episode: Name = "Episodic"
+    community: Name = "Community"
+    saga: Name = "Saga"
+
+
+class Types(_Table):
+    fact: Name = "RELATES_TO"
+    mentions: Name = "MENTIONS"
+    has_member: Name = "HAS_MEMBER"
+    has_episode: Name = "HAS_EPISODE"
+    next_episode: Name = "NEXT_EPISODE"
+
+
+class Properties(_Table):
+    id: Name = "uuid"
+    group: Name = "group_id"
+    created_at: Name = "created_at"
+    summary: Name = "summary"
+    text: Name = "fact"
+    episodes: Name = "episodes"
+    entity_edges: Name = "entity_edges"
+    invalid_at: Name = "invalid_at"
+    expired_at: Name = "expired_at"
+    first_episode: Name = "first_episode_uuid"
+    last_episode: Name = "last_episode_uuid"
+    summarized_at: Name = "last_summarized_at"
+    summarized_up_to: Name = "last_summarized_episode_valid_at"
+
+
+class Collection(_Table):
+    collection: Annotated[str, Field(min_length=1)]
+    group_key: PayloadKey
+    item_key: PayloadKey | None = None
+    summary_key: PayloadKey | None = None
+
+    @model_validator(mode="after")
+    def _keys_differ(self) -> Self:
+        if len(set(self.keys)) != len(self.keys):
+            raise ValueError("group_key, item_key and summary_key must differ")
+        return self
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for key in (self.group_key, self.item_key, self.summary_key) if key]
+
+
+class Layout(_Table):
+    groups: Groups
+    overlay: Annotated[tuple[Collection, ...], Field(min_length=1)]
+    labels: Labels = Labels()
+    types: Types = Types()
+    properties: Properties = Properties()
+    protected_labels: tuple[Name, ...] = ("User", "Topic", "Value")
+    foreign_labels: tuple[Name, ...] = ()
+    foreign_types: tuple[Name, ...] = ()
+    summaries: Literal["rewrite", "keep"] = "rewrite"
+    external_user: str | None = None
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.external_user is not None:
+            check_template("external_user", self.external_user, {"app", "id"}, {"id"})
+        if len({table.collection for table in self.overlay}) != len(self.overlay):
+            raise ValueError("a collection may have only one [[overlay]] table")
+        for names, foreign in ((self.labels, self.foreign_labels), (self.types, self.foreign_types)):
+            listed = [*dict(names).values(), *foreign]
+            if twice := sorted({name for name in listed if listed.count(name) > 1}):
+                raise ValueError(f"a label or type has one role, but {', '.join(twice)} is listed twice")
+        return self
+
+
+def load_layout(path: Path) -> Layout:
+    try:
+        return Layout.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    except ValidationError as error:
+        raise BadSetup(f"The layout {path} is not valid: {explain(error)}") from None
+    except (OSError, ValueError) as error:
+        raise BadSetup(f"The layout {path} cannot be read: {error}") from None

@@ -1,0 +1,114 @@
+"""The workers' side of the ledger: claiming jobs, ending them with a signed entry, and the sweep."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+from redis import Redis
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from expunge.audit import Head, Signer, Untrusted, Verifier
+from expunge.jobs import State
+from expunge.ledger import scripts
+from expunge.settings import LedgerSettings
+
+
+class LeaseLost(Exception):
+    """The sweep gave this task's jobs to another. It must change nothing more."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What became of a claimed job. With no `state` it goes back to wait."""
+
+    id: str
+    result: str
+    state: State | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    progress: str | None = None
+    trail: str | None = None  # what a replay needs to know of the step that was just completed
+    receipt: str | None = None
+    tags: Sequence[str] = ()  # under which the audit index finds the receipt
+    undated: int | None = None
+    delay: int | None = None  # milliseconds until it is due
+    strain: int = 0  # how small its next group must be
+    paused: bool | None = None  # it goes back through no fault, so the next claim is not another attempt
+    advanced: bool | None = None  # it completed a step
+    crossing: bool | None = None  # it still has rows of another owner to remove
+
+
+class Claims:
+    def __init__(self, settings: LedgerSettings, retries: int = 3) -> None:
+        retry = Retry(ConstantBackoff(0.5), retries)
+        self.redis = Redis.from_url(settings.redis_url, retry=retry, **scripts.CONNECTION)
+        self.prefix = settings.redis_prefix
+        self._scripts = {name: self.redis.register_script(text) for name, text in scripts.sources().items()}
+        self._signed: tuple[str, Head] = ("", Head())
+
+    def run(self, script: str, **fields: Any) -> Any:
+        return orjson.loads(self._scripts[script](args=scripts.arguments(self.prefix, fields)))
+
+    def hold(self, token: str, **fields: Any) -> bool:
+        answer = self.run("hold", token=token, **fields)
+        if answer == "lost":
+            raise LeaseLost
+        return bool(answer)
+
+    def trail(self, job_id: str, page: int) -> str:
+        return str(self.redis.hget(f"{self.prefix}:job:{job_id}", f"trail:{page}"))
+
+    def states(self, job_ids: Sequence[str]) -> list[str | None]:
+        states: list[str | None] = self.run("read_states", ids=job_ids)
+        return states
+
+    def ended_since(self, since: int, until: int) -> Iterator[list[str]]:
+        """Ids of what ended between two times, oldest first, in pages. A page never splits a millisecond."""
+        key = f"{self.prefix}:ended"
+        while True:
+            page: Any = self.redis.zrangebyscore(key, since, until, start=0, num=250, withscores=True)
+            if not page:
+                return
+            last = int(page[-1][1])
+            whole: Any = self.redis.zrangebyscore(key, since, last)
+            yield whole
+            since = last + 1
+
+    def trusted_head(self, verifier: Verifier) -> tuple[str, Head]:
+        """The chain's head, if a trusted key signed it and the stream ends there."""
+        found = self.run("read_head")
+        if found["head"] != self._signed[0]:
+            self._signed = found["head"], verifier.head(found["head"]) if found["head"] else Head()
+        head = self._signed[1]
+        if (found["seq"], found["top"], found.get("hash", Head().hash)) != (head.seq, head.seq, head.hash):
+            raise Untrusted("the stream does not end at its signed head")
+        return self._signed
+
+    def settle(
+        self, outcomes: Sequence[Outcome], signer: Signer, verifier: Verifier, **fields: str | bool | Mapping[str, int]
+    ) -> None:
+        jobs = [_as_input(outcome) for outcome in outcomes]
+        entries = [(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True) if outcome.receipt]
+        answer = "moved"
+        while answer == "moved":
+            chain = {}
+            if entries:
+                old, head = self.trusted_head(verifier)
+                for job, outcome in entries:
+                    assert outcome.receipt
+                    head = head.extend(outcome.receipt)
+                    job["entry"] = {**head._asdict(), "receipt": outcome.receipt, "tags": outcome.tags}
+                # The last entry keeps the signed head, so that an offline check can place a fault between two.
+                job["entry"]["head"] = signed = signer.head(head)
+                chain, self._signed = {"head": old, "new_head": signed}, (signed, head)
+            answer = self.run("settle", jobs=jobs, **chain, **fields)
+        if answer == "lost":
+            raise LeaseLost
+
+
+_INPUT = [name for name in Outcome.__dataclass_fields__ if name not in ("receipt", "tags")]
+
+
+def _as_input(outcome: Outcome) -> dict[str, Any]:
+    return {name: value for name in _INPUT if (value := getattr(outcome, name)) is not None}

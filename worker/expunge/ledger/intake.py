@@ -1,0 +1,113 @@
+"""All that the API writes to the ledger: new jobs and batches, cancels and retries."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from expunge.errors import Refused
+from expunge.jobs import Batch, Job, JobRequest
+from expunge.ledger import records
+from expunge.ledger.reading import Reading
+from expunge.settings import ApiSettings
+
+Action = Literal["cancel", "retry"]
+# Rows to a script call: a few milliseconds of Redis's time, so other requests hardly wait.
+CHUNK = 500
+
+
+class Idempotency(NamedTuple):
+    """Hashes of a caller's key and of the request that it came with."""
+
+    key: str
+    request: str
+
+
+class BatchRow(NamedTuple):
+    number: int
+    valid: bool
+    record: str
+
+
+def new_id(kind: Literal["j", "b"]) -> str:
+    return kind + secrets.token_hex(10)
+
+
+def row_job_id(batch_id: str, row: int) -> str:
+    return f"{batch_id}-{row}"
+
+
+def _unless_reused(answer: Any) -> Any:
+    if answer == "reused":
+        message = "This Idempotency-Key was already used for a different request."
+        raise Refused(422, "IDEMPOTENCY_KEY_REUSED", message, "header", "Idempotency-Key")
+    return answer
+
+
+class Intake:
+    def __init__(self, ledger: Reading, settings: ApiSettings) -> None:
+        self._ledger = ledger
+        self._max_unfinished = settings.max_unfinished
+        self._waiting: list[tuple[dict[str, Any], asyncio.Future[Any]]] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    async def submit(self, job_id: str, request: JobRequest, app_id: str | None, once: Idempotency | None) -> Job:
+        """Records the job, or finds the one that its key stands for. Jobs that arrive together share an fsync."""
+        answer = asyncio.get_running_loop().create_future()
+        record = {"id": job_id, **records.new_job(request, app_id), **(once._asdict() if once else {})}
+        self._waiting.append((record, answer))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write_waiting())
+        if _unless_reused(await asyncio.shield(answer)) == "too_many":
+            message = f"This owner already has {self._max_unfinished} unfinished jobs. Wait, or send a batch."
+            raise Refused(429, "TOO_MANY_JOBS", message)
+        return records.job_from(answer.result())
+
+    async def _write_waiting(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting[:CHUNK], self._waiting[CHUNK:]
+            try:
+                jobs = [record for record, _ in group]
+                found = await self._ledger.run("submit", jobs=jobs, max_unfinished=self._max_unfinished)
+            except Exception as error:
+                group, self._waiting = group + self._waiting, []
+                for _, answer in group:
+                    answer.set_exception(error)
+            else:
+                for (_, answer), record in zip(group, found, strict=True):
+                    answer.set_result(record)
+
+    async def recall(self, once: Idempotency) -> str | None:
+        return _unless_reused(await self._ledger.run("recall", **once._asdict())) or None
+
+    async def accept_batch(self, rows: Sequence[BatchRow], spec: dict[str, Any], once: Idempotency | None) -> str:
+        """Stores every row and then accepts them in one step, so an upload that is cut short starts nothing."""
+        batch_id, valid = new_id("b"), 0
+        for start in range(0, len(rows), CHUNK):
+            chunk = rows[start : start + CHUNK]
+            jobs = [row.record for row in chunk if row.valid]
+            invalid = [(row.number, row.record) for row in chunk if not row.valid]
+            await self._ledger.run("stage", id=batch_id, offset=valid, rows=jobs, invalid=invalid)
+            valid += len(jobs)
+        fields = {"total": len(rows), "valid": valid, "spec": orjson.dumps(spec).decode()}
+        answer = await self._ledger.run("accept_batch", id=batch_id, **fields, **(once._asdict() if once else {}))
+        if answer == "incomplete":
+            raise Refused(503, "LEDGER_UNAVAILABLE", "Redis lost a part of the upload. Nothing started; send it again.")
+        return str(_unless_reused(answer))
+
+    async def admit(self, batch_id: str) -> None:
+        """Turns an accepted batch's rows into jobs. If this process dies first, the sweep goes on with it."""
+        while await self._ledger.run("admit", id=batch_id):
+            pass
+
+    async def steer(self, action: Action, job_ids: Sequence[str]) -> int:
+        return int(await self._ledger.run("steer", action=action, ids=job_ids, call=secrets.token_hex(8)))
+
+    async def steer_batch(self, action: Action, batch: Batch) -> None:
+        await self.admit(batch.batch_id)
+        rows = range(1, batch.total + 1)
+        # In the order of the rows, which is the workers' too: a cancel overtakes them at once.
+        for start in range(0, len(rows), CHUNK):
+            await self.steer(action, [row_job_id(batch.batch_id, row) for row in rows[start : start + CHUNK]])

@@ -1,0 +1,157 @@
+-- Goes before every script. ARGV[1] is the key prefix, ARGV[2] the script's input as JSON.
+-- Every script is safe to send again after a lost reply. docs/architecture.md lists the keys.
+local P = ARGV[1] .. ':'
+local input = cjson.decode(ARGV[2])
+local call = redis.call
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local FORMAT = 1
+local LANES = {'interactive', 'bulk'}
+
+local function hash(key)
+  local flat, fields = call('HGETALL', key), {}
+  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  return fields
+end
+
+local function load(id, ...)
+  local names = {...}
+  local values, job = call('HMGET', P .. 'job:' .. id, ...), {id = id}
+  for i, name in ipairs(names) do job[name] = values[i] or nil end
+  return job
+end
+
+-- What a caller may see of a job. A replay stays hidden until it has changed something.
+local function view(id)
+  local job = load(id, 'v', 'spec', 'state', 'attempts', 'at', 'batch', 'of', 'result', 'seq', 'n', 'hidden')
+  return job.state and not job.hidden and job or false
+end
+
+-- Sums are gathered here and written once, by reply().
+local sums = {}
+local function add(key, field, amount)
+  sums[key] = sums[key] or {}
+  sums[key][field] = (sums[key][field] or 0) + amount
+end
+
+local function reply(value)
+  for key, fields in pairs(sums) do
+    for field, amount in pairs(fields) do
+      if amount ~= 0 then call('HINCRBY', P .. key, field, amount) end
+    end
+    if key:find('^minute:') or key:find('^replay:') then call('EXPIRE', P .. key, 3900) end
+  end
+  return cjson.encode(value)
+end
+
+local function by_state(state, kind) return P .. 'jobs:' .. state .. ':' .. kind end
+
+local function list(job, state)
+  call('ZADD', by_state(state, job.kind), job.n, job.id)
+  call('ZADD', P .. 'jobs:of:' .. job.owner, job.n, job.id)
+  if job.ref then call('ZADD', P .. 'jobs:ref:' .. job.ref, job.n, job.id) end
+end
+
+-- The one place where a job changes state. Further arguments are fields to set with it.
+local function move(job, state, ...)
+  call('HSET', P .. 'job:' .. job.id, 'state', state, ...)
+  if job.state == state or job.hidden then return end
+  call('ZREM', by_state(job.state, job.kind), job.id)
+  call('ZADD', by_state(state, job.kind), job.n, job.id)
+  if job.batch then
+    add('batch:' .. job.batch, job.state, -1)
+    add('batch:' .. job.batch, state, 1)
+  end
+end
+
+-- Puts an owner in the lane that its jobs call for, unless a task holds it or it waits for a due time.
+local function offer(owner, place)
+  if call('SISMEMBER', P .. 'held', owner) == 1 then return end
+  local first = call('ZRANGE', P .. 'queue:' .. owner, 0, 0, 'WITHSCORES')
+  local lane = first[1] and (call('HEXISTS', P .. 'urgent', owner) == 1 and 'interactive' or 'bulk')
+  for _, other in ipairs(LANES) do
+    if other ~= lane then call('ZREM', P .. 'ready:' .. other, owner) end
+  end
+  if lane then call('ZADD', P .. 'ready:' .. lane, place and place(lane) or first[2], owner) end
+end
+
+local function free(owner, place)
+  call('SREM', P .. 'held', owner)
+  offer(owner, place)
+end
+
+local function enqueue(job)
+  call('ZADD', P .. 'queue:' .. job.owner, job.n, job.id)
+  if job.urgent then call('HINCRBY', P .. 'urgent', job.owner, 1) end
+  offer(job.owner)
+end
+
+local function dequeue(job)
+  call('ZREM', P .. 'queue:' .. job.owner, job.id)
+  if job.urgent and call('HINCRBY', P .. 'urgent', job.owner, -1) <= 0 then call('HDEL', P .. 'urgent', job.owner) end
+end
+
+local function create(job)
+  local flat = {'v', FORMAT, 'state', 'queued', 'attempts', 0}
+  for field, value in pairs(job) do
+    if field ~= 'id' and value then flat[#flat + 1] = field; flat[#flat + 1] = value end
+  end
+  call('HSET', P .. 'job:' .. job.id, unpack(flat))
+  if not job.hidden then list(job, 'queued') end
+  enqueue(job)
+end
+
+local function ended(job, state)
+  if state ~= 'failed' then call('ZADD', P .. 'ended', now, job.id) end
+  add('totals', 'ended:' .. job.kind .. ':' .. state, 1)
+  add('minute:' .. math.floor(now / 60000), state, 1)
+end
+
+-- One waiting bell in a lane is enough, so the broker's queues never grow.
+local function ring(lane)
+  local queue = P .. 'bell:' .. lane
+  if call('EXISTS', P .. 'ready:' .. lane) == 1 and call('EXISTS', queue) == 0 then
+    local id = lane .. '-' .. clock[1] .. '-' .. clock[2]
+    call('LPUSH', queue, (string.gsub([==[@BELL@]==], '@(%u+)@', {ID = id, LANE = lane})))
+  end
+end
+
+-- Turns the next few recorded rows of a batch into jobs. True while more are left.
+local function admit(batch_id)
+  local rows = call('LPOP', P .. 'rows:' .. batch_id, 250) or {}
+  local batch = call('HMGET', P .. 'batch:' .. batch_id, 'n', 'at')
+  for _, text in ipairs(rows) do
+    local job = cjson.decode(text)
+    job.id, job.n, job.at, job.batch = batch_id .. '-' .. job.row, batch[1] + job.row, batch[2], batch_id
+    job.row = nil
+    create(job)
+  end
+  ring('bulk')
+  if call('EXISTS', P .. 'rows:' .. batch_id) == 1 then return true end
+  call('SREM', P .. 'admitting', batch_id)
+  return false
+end
+
+-- Queues a replay of the job if it is one that is replayed. `run` names the counters of an operator's replay.
+local function replay(id, run)
+  local job = load(id, 'state', 'spec', 'kind', 'owner', 'ref', 'mates', 'of')
+  if job.state ~= 'succeeded' or job.of or job.mates == 'dry' then return end
+  job.n = call('INCR', P .. 'counter')
+  job.id, job.of, job.at, job.hidden, job.run, job.state = id .. '-r' .. job.n, id, now, 1, run, nil
+  job.mates = job.mates and 'replay'
+  create(job)
+  call('HINCRBY', P .. 'job:' .. id, 'replaying', 1)
+  if run then add('replay:' .. run, 'total', 1) end
+end
+
+-- What an idempotency key already stands for: the id, or 'reused' if that was another request.
+local function recall(key, request)
+  local known = key and call('GET', P .. 'key:' .. key)
+  if not known then return nil end
+  known = cjson.decode(known)
+  return known.request == request and known.id or 'reused'
+end
+
+local function remember(key, request, id)
+  if key then call('SET', P .. 'key:' .. key, cjson.encode({v = FORMAT, request = request, id = id})) end
+end

@@ -1,0 +1,8 @@
+#!lua flags=allow-oom
+-- Queues replays for an operator, and keeps their counters alive.
+-- In: run, ids of ended jobs. Out: the run's counters before this call.
+local counters = hash(P .. 'replay:' .. input.run)
+for _, id in ipairs(input.ids) do replay(id, input.run) end
+add('replay:' .. input.run, 'total', 0)
+ring('bulk')
+return reply(counters)

@@ -1,0 +1,62 @@
+#!lua flags=allow-oom
+-- One bounded pass over all that is driven by time, and a worker's heartbeat.
+-- In: worker, health (JSON), stores_up, dead (tokens of processes known to be gone), replay_after, retention and
+-- silence (ms). Out: rescued (job ids), more (whether to sweep again at once), leases (all tokens).
+local PASS = 250
+local rescued, more = {}, false
+
+local function older(key, age)
+  local found = call('ZRANGE', P .. key, '-inf', now - age, 'BYSCORE', 'LIMIT', 0, PASS)
+  if #found > 0 then call('ZREM', P .. key, unpack(found)) end
+  more = more or #found == PASS
+  return found
+end
+
+local function rescue(token)
+  for _, id in ipairs(cjson.decode(call('GETDEL', P .. 'lease:' .. token) or '[]')) do
+    call('HINCRBY', P .. 'job:' .. id, 'crashes', 1)
+    call('HINCRBY', P .. 'job:' .. id, 'strain', 1)
+    free(load(id, 'owner').owner)
+    rescued[#rescued + 1] = id
+  end
+end
+
+local function let_go_of_batch(id)
+  local key = P .. 'batch:' .. id
+  if call('HINCRBY', key, 'kept', -1) > 0 then return end
+  call('UNLINK', P .. 'key:' .. call('HGET', key, 'key'), key, P .. 'invalid:' .. id)
+  call('ZREM', P .. 'batches', id)
+end
+
+local function expire(id)
+  local job = load(id, 'state', 'kind', 'owner', 'ref', 'key', 'batch', 'replaying')
+  if not job.state then return call('EXISTS', P .. 'batch:' .. id) == 1 and let_go_of_batch(id) end
+  -- A replay that has yet to end needs the job's cut-off and trail.
+  if call('ZSCORE', P .. 'replays', id) or tonumber(job.replaying or 0) > 0 then
+    return call('ZADD', P .. 'ended', now - input.retention + 1000, id)
+  end
+  call('ZREM', by_state(job.state, job.kind), id)
+  call('ZREM', P .. 'jobs:of:' .. job.owner, id)
+  if job.ref then call('ZREM', P .. 'jobs:ref:' .. job.ref, id) end
+  if job.key then call('DEL', P .. 'key:' .. job.key) end
+  if job.batch then let_go_of_batch(job.batch) end
+  call('UNLINK', P .. 'job:' .. id)
+end
+
+for _, token in ipairs(input.dead) do call('ZADD', P .. 'leases', 'XX', 0, token) end
+for _, token in ipairs(older('leases', 0)) do rescue(token) end
+-- While a store is down its jobs stay parked, so an outage costs one try each and writes nothing more.
+if input.stores_up then
+  for _, owner in ipairs(older('due', 0)) do free(owner) end
+end
+for _, id in ipairs(older('replays', input.replay_after)) do replay(id) end
+for _, id in ipairs(older('ended', input.retention)) do expire(id) end
+local batch = call('SRANDMEMBER', P .. 'admitting')
+more = batch and admit(batch) or more
+for _, lane in ipairs(LANES) do ring(lane) end
+
+call('HSET', P .. 'workers', input.worker, cjson.encode({v = FORMAT, at = now, health = input.health}))
+for name, beat in pairs(hash(P .. 'workers')) do
+  if cjson.decode(beat).at < now - input.silence then call('HDEL', P .. 'workers', name) end
+end
+return reply({rescued = rescued, more = more, leases = call('ZRANGE', P .. 'leases', 0, -1)})

@@ -1,0 +1,126 @@
+"""Settings, read from EXPUNGE_* environment variables."""
+
+import re
+import socket
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from expunge import keys
+from expunge.errors import BadSetup, causes
+
+
+def _matching(pattern: str, wanted: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {wanted}")
+        return text
+
+    return AfterValidator(check)
+
+
+Commas = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+Secret = Annotated[str, Field(min_length=32)]
+Key = Annotated[str, _matching(r"[A-Za-z0-9_-]{43}", "a key as `expunge keys` prints it")]
+HttpUrl = Annotated[str, _matching(r"https?://[^\s/]+\S*", "an http:// or https:// URL")]
+Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="EXPUNGE_", env_ignore_empty=True, allow_inf_nan=False)
+
+    def __repr_args__(self) -> list[tuple[str, object]]:
+        return []  # most settings are secrets
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            lines = (
+                f"EXPUNGE_{place.partition('.')[0].upper()}: {text.replace('Field required', 'is not set')}"
+                if place
+                else text
+                for place, text in causes(error)
+            )
+            raise BadSetup("\n".join(lines)) from None
+
+
+class ClientSettings(Settings):
+    url: HttpUrl
+    token: Annotated[str, _matching(r"[!-~]+", "a token with no white space")]
+
+
+class LedgerSettings(Settings):
+    redis_url: Annotated[str, _matching(r"rediss?://\S+", "a redis:// or rediss:// URL")]
+    redis_prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]+", "letters, digits, - and _")] = "expunge"
+
+
+class TokenSettings(Settings):
+    jwt_secret: Secret | None = None
+    jwt_issuer: str | None = None
+    jwt_audience: str | None = None
+    user_claim: str = "sub"
+    scope_claim: str = "scope"
+
+
+class PublicKeySettings(Settings):
+    public_keys: Annotated[list[Key], NoDecode, Commas, Field(min_length=1)]
+
+
+class NamedWorkerSettings(LedgerSettings):
+    worker_name: str = Field(default_factory=socket.gethostname)
+
+
+class ServiceSettings(LedgerSettings, PublicKeySettings):
+    layout: Path
+    hash_key: Secret
+
+
+class ApiSettings(ServiceSettings, TokenSettings):
+    jwks_url: HttpUrl | None = None
+    jwt_algorithms: Annotated[list[Algorithm], NoDecode, Commas] = ["RS256", "ES256", "EdDSA"]
+    service_secret: Secret | None = None
+    # Far more than a person clicks; batches are not counted.
+    max_unfinished: int = Field(10_000, ge=1)
+
+    @model_validator(mode="after")
+    def _has_authentication(self) -> Self:
+        if not (self.jwks_url or self.jwt_secret or self.service_secret):
+            raise ValueError("Set EXPUNGE_JWKS_URL, EXPUNGE_JWT_SECRET or EXPUNGE_SERVICE_SECRET.")
+        if self.jwks_url and not (self.jwt_issuer and self.jwt_audience):
+            raise ValueError("EXPUNGE_JWKS_URL needs EXPUNGE_JWT_ISSUER and EXPUNGE_JWT_AUDIENCE too.")
+        return self
+
+
+class WorkerSettings(ServiceSettings, NamedWorkerSettings):
+    neo4j_uri: Annotated[str, _matching(r"(bolt|neo4j)(\+s|\+ssc)?://\S+", "a bolt:// or neo4j:// URI")]
+    neo4j_user: str = "neo4j"
+    neo4j_password: str
+    neo4j_database: str = "neo4j"
+    qdrant_url: HttpUrl
+    qdrant_api_key: str | None = None
+    signing_key: Key
+    # One process is kept free of bulk work, so three let a batch use two cores.
+    concurrency: int = Field(3, ge=1)
+    # Half of what a 1 GB heap commits when every item has a 1,024-float embedding.
+    atomic_limit: int = Field(20_000, ge=4)
+    # A dead worker's jobs wait this long. A live one renews five times in it.
+    lease_seconds: float = Field(15, ge=1)
+    # Also how long a frozen worker can keep the host's nodes locked.
+    store_timeout: float = Field(25, ge=1)
+    # Tasks take about a second; previewing a million items takes about a minute.
+    stuck_after: float = Field(180, ge=1)
+    # Longer than an ingest waits for its model.
+    replay_after: float = Field(600, ge=0)
+    retention_days: float = Field(90, gt=0)
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if keys.public_key(self.signing_key) not in self.public_keys:
+            raise ValueError("EXPUNGE_PUBLIC_KEYS lacks the public half of EXPUNGE_SIGNING_KEY; see `expunge keys`.")
+        if self.retention_days * 86_400 <= self.replay_after:
+            raise ValueError("EXPUNGE_RETENTION_DAYS must outlast EXPUNGE_REPLAY_AFTER, or no job would be replayed.")
+        return self
