@@ -1,0 +1,47 @@
+"""What can go wrong in a task, classed by what happens next. No message quotes a store: it could quote a memory."""
+
+
+class Trouble(Exception):
+    def __init__(self, code: str, message: str, store: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.store = store
+
+
+class Outage(Trouble):
+    """Wait, for as long as it takes."""
+
+    def __init__(self, store: str, message: str, code: str = "STORE_UNAVAILABLE") -> None:
+        super().__init__(code, message, store)
+
+
+class Busy(Outage):
+    """The graph is up, but this transaction could not get through. Wait, and come back in a smaller group."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("neo4j", message, "STORE_BUSY")
+
+
+class Conflict(Busy):
+    """Someone else wrote to the same items, and nothing was committed. Try again at once."""
+
+    def __init__(self) -> None:
+        super().__init__("Other transactions keep writing to the same items. The job tries again.")
+
+
+class TooBig(Busy):
+    """Nothing was committed. Split the group, or slice the job."""
+
+    def __init__(self) -> None:
+        super().__init__("Neo4j has no memory to spare for even a small transaction. The job tries again.")
+
+
+class Fault(Trouble):
+    """Find the job that causes it, try that a few times, and then fail it."""
+
+
+class Misfit(Trouble):
+    """The layout or a setting does not fit the store. Fail at once."""
+
+    def __init__(self, store: str, message: str) -> None:
+        super().__init__("LAYOUT_MISMATCH", message, store)

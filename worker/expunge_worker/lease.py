@@ -1,0 +1,62 @@
+"""A task's claim on its jobs."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from redis import RedisError
+
+from expunge.ledger.claims import Claims, LeaseLost
+from expunge_worker.work import Work
+
+
+class Lease:
+    """Holds one claim at a time, and renews it for as long as this process lives."""
+
+    def __init__(self, claims: Claims, seconds: float) -> None:
+        self._claims = claims
+        self.seconds = seconds
+        self.ms = int(seconds * 1000)
+        self.token: str | None = None
+        threading.Thread(target=self._keep, daemon=True, name="lease").start()
+
+    def begin(self, worker: str, lane: str) -> str:
+        self.token = f"{worker}/{lane}/{os.getpid()}/{secrets.token_hex(6)}"
+        return self.token
+
+    def end(self) -> None:
+        self.token = None
+
+    def check(self, crossing: Iterable[Work]) -> None:
+        """Raises LeaseLost unless the claim stands. `crossing` are about to remove another owner's items."""
+        assert self.token
+        self._claims.hold(self.token, crossing=[work.job.job_id for work in crossing])
+
+    def note(self, works: Iterable[Work]) -> bool:
+        """Checks the claim and saves the jobs' progress. True while another task has others' rows to remove."""
+        assert self.token
+        jobs = [{"id": w.job.job_id, "progress": w.progress.dump(), "result": w.result()} for w in works]
+        return self._claims.hold(self.token, lease=self.ms, jobs=jobs)
+
+    def _keep(self) -> None:
+        while True:
+            time.sleep(self.seconds / 5)
+            if token := self.token:
+                with suppress(RedisError, LeaseLost):  # the task finds out at its next check
+                    self._claims.hold(token, lease=self.ms)
+
+
+def abandoned(tokens: Iterable[str], worker: str) -> list[str]:
+    """This worker's leases whose processes have died: there is no need to wait for those to run out."""
+    return [token for token in tokens if token.startswith(f"{worker}/") and not _is_alive(int(token.split("/")[-2]))]
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,134 @@
+"""The overlay step: find the rows, keep those whose items are in the graph, note the rest, delete them, read again."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from expunge.layout import Collection
+from expunge_worker.faults import Fault
+from expunge_worker.graph import Graph
+from expunge_worker.lease import Lease
+from expunge_worker.overlay import Overlay
+from expunge_worker.rows import Fix, Interests, Item, PointId, Row, spellings, spelt
+from expunge_worker.scopes import UserGroups
+from expunge_worker.work import Work
+
+# One to look at orphans twice, and three tries at a delete.
+ROUNDS = 4
+
+
+class OverlayStep:
+    def __init__(self, overlay: Overlay, graph: Graph, lease: Lease) -> None:
+        self._overlay, self._graph, self._lease, self._layout = overlay, graph, lease, graph.layout
+
+    def run(self, works: Sequence[Work]) -> None:
+        self._add_overlay_groups(works)
+        for table in self._layout.overlay:
+            self._overlay.check(table)
+            self._count_gone(table, works, ())  # of an earlier attempt
+            interests = Interests(table, self._layout.groups, works)
+            for rows in self._overlay.find(table, interests.filters()):
+                self._require_summary_key(table, interests, rows)
+                self._bring_into_line(table, interests, works, rows)
+
+    def preview(self, works: Sequence[Work]) -> None:
+        self._add_overlay_groups(works)
+        for table in self._layout.overlay:
+            self._overlay.check(table)
+            interests = Interests(table, self._layout.groups, works)
+            for rows in self._overlay.find(table, interests.filters()):
+                self._require_summary_key(table, interests, rows)
+                for work in interests.preview(rows, self._present(table, interests, rows, works)):
+                    work.progress.add("overlay_rows", 1)
+
+    def _add_overlay_groups(self, works: Sequence[Work]) -> None:
+        """An erase_user also covers groups that only the overlay still has."""
+        erasing = [work for work in works if work.job.kind == "erase_user" and work.progress.graph_done]
+        users = UserGroups(self._layout.groups, [work.job for work in erasing])
+        for table in self._layout.overlay if users.prefixes else ():
+            users.read(self._overlay.groups(table))
+        for work in erasing:
+            work.progress.groups = sorted({*work.progress.groups, *users.sure(work.job)})
+            work.progress.doubtful |= users.in_doubt(work.job)
+
+    def _require_summary_key(self, table: Collection, interests: Interests, rows: Sequence[Row]) -> None:
+        copies = [row.summary for row in rows if interests.touched_item(row)]
+        if table.summary_key and copies and all(copy is None for copy in copies):
+            self._overlay.require_key(table, table.summary_key)
+
+    def _bring_into_line(self, table: Collection, interests: Interests, works: Sequence[Work], rows: list[Row]) -> None:
+        """Fixes one page of rows, until a fresh read finds nothing to fix.
+
+        An orphan is deleted only if it is still one at a second look, taken once no job of another owner is between
+        its commit and its rows. That leaves each row to exactly one job, and spares a row whose item was on its way.
+        """
+        suspected: set[PointId] = set()
+        first = {row.point: row.summary for row in rows}
+        for _ in range(ROUNDS):
+            looked_at = time.monotonic()
+            if not (fix := self._decide(table, interests, rows, works)):
+                return
+            doomed = fix.removed | {point: claim for point, claim in fix.orphans.items() if point in suspected}
+            if self._note(table, works, doomed.values()):
+                for _, work in fix.orphans.values():
+                    work.blocked = True
+                fix.orphans = {point: claim for point, claim in fix.orphans.items() if point in doomed}
+            suspected = set(fix.orphans)
+            try:
+                # After a pause, what was read may no longer hold, nor the claim.
+                if time.monotonic() - looked_at < self._lease.seconds / 2:
+                    self._overlay.update(table, list(doomed), {p: text for p, (_, _, text) in fix.summaries.items()})
+                    self._count_summaries(fix)
+            except Fault:
+                self._count_gone(table, works, ())
+                raise
+            rows = self._count_gone(table, works, [*fix.orphans, *fix.summaries])
+        fix = self._decide(table, interests, rows, works)
+        # A summary that has moved on is the host's doing; one that never moved did not take the write.
+        if fix.removed or fix.orphans or any(row.summary == first[p] for p, (row, _, _) in fix.summaries.items()):
+            message = f"Qdrant reported the changes to {table.collection!r} as done, but a fresh read found the rows."
+            raise Fault("NOT_ERASED", message, "qdrant")
+
+    def _decide(self, table: Collection, interests: Interests, rows: Sequence[Row], works: Sequence[Work]) -> Fix:
+        touched = {(item[0], interests.graph_ids[item]) for row in rows if (item := interests.touched_item(row))}
+        summaries = {(group, spelt(table, item)): text for group, item, text, _ in self._graph.summaries(touched)}
+        return interests.decide(rows, self._present(table, interests, rows, works), summaries)
+
+    def _present(self, table: Collection, wants: Interests, rows: Sequence[Row], works: Sequence[Work]) -> set[Item]:
+        """Which of the rows that could go have their items in the graph. It must be read after the rows were."""
+        doubtful = [row for row in rows if not wants.removers(row) and wants.finders(row)]
+        items = {(g, row.item) for row in doubtful + [r for r in rows if wants.removers(r)] for g in row.groups}
+        if doubtful:
+            self._graph.survey()
+        if items and all(work.wide for work in works):
+            filled = set(self._graph.ask("read_filled", groups=list({group for group, _ in items})))
+            items = {item for item in items if item[0] in filled}
+        ids = {form for group, item in items if item for form in spellings(table, item)}
+        ids |= {wants.graph_ids[group, item] for group, item in items if item and (group, item) in wants.graph_ids}
+        found = self._graph.ask("read_present", groups=list({g for g, _ in items}), ids=list(ids)) if ids else []
+        return {(group, spelt(table, item_id)) for group, item_id in found}
+
+    def _note(self, table: Collection, works: Sequence[Work], doomed: Iterable[tuple[Row, Work]]) -> bool:
+        """Writes down which rows each job is about to delete, so that it can count them even if the reply is lost."""
+        noting = set()
+        for row, work in doomed:
+            noting.add(work)
+            work.progress.noted.setdefault(table.collection, []).append(row.point)
+            for group in row.groups if work.wide and len(row.groups) > 1 and row.item else ():
+                work.progress.shared.setdefault(group, []).append(row.item or "")
+        return self._lease.note(work for work in works if work in noting)
+
+    def _count_gone(self, table: Collection, works: Sequence[Work], also: Iterable[PointId]) -> list[Row]:
+        """Reads the noted rows again and counts those that are gone. Returns the rest, and the rows in `also`."""
+        points = {point for work in works for point in work.progress.noted.get(table.collection, ())}
+        rows = self._overlay.retrieve(table, list(points.union(also)))
+        left = {row.point for row in rows}
+        for work in works:
+            work.progress.add("overlay_rows", len(set(work.progress.noted.pop(table.collection, ())) - left))
+        return rows
+
+    def _count_summaries(self, fix: Fix) -> None:
+        """A replay that mends only a row's summary has changed something too."""
+        for row, work, _ in fix.summaries.values():
+            if work.job.replay_of and row.item and row.item not in work.progress.rewritten:
+                work.progress.rewritten.append(row.item)
+                work.progress.add("summaries", 1)

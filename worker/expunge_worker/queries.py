@@ -1,0 +1,105 @@
+"""Fills the files in `cypher/` in with the layout's names, and with what the graph is known to hold."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from expunge.layout import Layout
+
+MARKER = "ExpungeMarker"
+UNLABELLED = ""
+
+
+class Shape(NamedTuple):
+    """What a query must know of the graph beyond the layout."""
+
+    indexed: frozenset[tuple[str, str, str]] = frozenset()  # NODE or RELATIONSHIP, label or type, property
+    labels: tuple[str, ...] = ()  # of nodes that have none of the layout's
+    types: tuple[str, ...] = ()  # that the layout does not name
+
+
+class Variant(NamedTuple):
+    cut: bool = False  # some of the jobs have a cut-off
+    preview: bool = False  # take no lock
+    targets: tuple[str, ...] = ()  # the labels that `targets_by_id` looks at
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+@cache
+def _text(name: str) -> str:
+    return (files(__package__) / "cypher" / name).read_text()
+
+
+@lru_cache(maxsize=256)
+def render(name: str, layout: Layout, shape: Shape, variant: Variant) -> str:
+    names = {**dict(layout.labels), **dict(layout.types), **dict(layout.properties), "marker": MARKER}
+    pieces = tomllib.loads(_text("fragments.toml"))
+    pieces |= {} if variant.cut else {"cut_nodes": "", "cut_rels": ""}
+    pieces |= {"lock_n": "", "lock_r": ""} if variant.preview else {}
+    # These hold the layout's own text, which must not be searched for placeholders.
+    final = {key: quoted(value) for key, value in names.items()} | _Lookups(layout, shape).all(variant.targets)
+
+    def fill(text: str) -> str:
+        return re.sub(r"<<(\w+)>>", lambda found: final.get(found[1]) or fill(pieces[found[1]]), text)
+
+    return "CYPHER 5 " + fill(re.sub(r"(?m)^//.*\n", "", _text(f"{name}.cypher")))
+
+
+class _Lookups:
+    """An index serves one label or type, so a search of several is a union with a branch for each."""
+
+    def __init__(self, layout: Layout, shape: Shape) -> None:
+        self._layout, self._shape = layout, shape
+
+    def all(self, targets: Iterable[str]) -> dict[str, str]:
+        layout, labels, fact = self._layout, self._layout.labels, self._layout.types.fact
+        item, group = layout.properties.id, layout.properties.group
+        nodes = [labels.entity, labels.community, labels.saga, *self._shape.labels, labels.episode]
+        links = [name for _, name in layout.types if name != fact] + list(self._shape.types)
+        counted = dict.fromkeys([*filter(None, nodes), *layout.foreign_labels, MARKER])
+        foreign = "|".join(map(quoted, layout.foreign_labels))
+        prefixed = [self._prefixed("n", label) for label in nodes] + [self._prefixed("r", t) for t in [fact, *links]]
+        return {
+            "targets_by_id": self._union("n", targets, item, "$ids"),
+            "nodes_by_id": self._union("n", nodes, item, "$ids"),
+            "facts_by_id": self._union("r", [fact], item, "$ids"),
+            "rels_by_id": self._union("r", [fact, *links], item, "$ids"),
+            "nodes_by_group": self._union("n", nodes, group, "$groups"),
+            "episodes_by_group": self._union("n", [labels.episode], group, "$groups"),
+            "facts_by_group": self._union("r", [fact], group, "$groups"),
+            "links_by_group": self._union("r", links, group, "$groups"),
+            "groups_by_prefix": "\nUNION ALL ".join(prefixed),
+            "minus_each_label": "\nUNION ALL ".join(
+                f"MATCH (n:{quoted(label)}) WITH count(n) AS found RETURN -found AS size" for label in counted
+            ),
+            "our_node": f"NOT n:{foreign}" if foreign else "true",
+            "our_rel": f"none(n IN [startNode(r), endNode(r)] WHERE n:{foreign})" if foreign else "true",
+        }
+
+    def _is_indexed(self, variable: str, name: str, key: str) -> bool:
+        return ("NODE" if variable == "n" else "RELATIONSHIP", name, key) in self._shape.indexed
+
+    def _match(self, variable: str, name: str, key: str) -> str:
+        """Ends where a test of the key belongs. The hint holds a plan made on a small graph to the index."""
+        if name == UNLABELLED:
+            return f"MATCH (n) WHERE size(labels(n)) = 0 AND n.{quoted(key)}"
+        typed = f"{variable}:{quoted(name)}"
+        pattern = f"({typed})" if variable == "n" else f"()-[{typed}]->()"
+        hint = f" USING RANGE INDEX {typed}({quoted(key)})" if self._is_indexed(variable, name, key) else ""
+        return f"MATCH {pattern}{hint} WHERE {variable}.{quoted(key)}"
+
+    def _union(self, variable: str, names: Iterable[str], key: str, values: str) -> str:
+        return "\nUNION ALL ".join(f"{self._match(variable, n, key)} IN {values} RETURN {variable}" for n in names)
+
+    def _prefixed(self, variable: str, name: str) -> str:
+        key = self._layout.properties.group
+        match, distinct = self._match(variable, name, key), f"DISTINCT {variable}.{quoted(key)} AS name"
+        if self._is_indexed(variable, name, key):
+            return f"UNWIND $prefixes AS prefix {match} STARTS WITH prefix RETURN {distinct}"
+        return f"{match} IS NOT NULL WITH {distinct} WHERE any(p IN $prefixes WHERE name STARTS WITH p) RETURN name"

@@ -1,0 +1,158 @@
+"""What a task does: claim jobs, take them through the pipeline in groups, and settle with the ledger."""
+
+import time
+from collections.abc import Sequence
+
+import structlog
+from redis import RedisError
+
+from expunge import logs
+from expunge.audit import Signer, Untrusted, Verifier
+from expunge.errors import Refused
+from expunge.layout import Layout
+from expunge.ledger.claims import Claims, LeaseLost
+from expunge.settings import WorkerSettings
+from expunge_worker import outcomes
+from expunge_worker.erase import Eraser
+from expunge_worker.faults import Busy, Fault, Outage, TooBig, Trouble
+from expunge_worker.lease import Lease
+from expunge_worker.outcomes import Outcomes
+from expunge_worker.work import Trail, Work
+
+log = structlog.get_logger()
+
+# A claim is about a third of a second of work: enough that the fixed costs of a transaction no longer show.
+BUDGET = 500
+WEIGHTS = {"delete_edge": 1, "delete_node": 2, "delete_episode": 10, "clear": 5, "erase_user": 1}
+# A task gives its process back after this many seconds, so that a worker stops promptly and lanes take turns.
+TURN = 1.0
+SMALLEST_SLICE = 50
+# A lone job that has timed out this often is taken to be too big, not unlucky.
+PATIENCE = 5
+
+
+def broken_chain(error: Untrusted) -> Outage:
+    message = f"The audit stream cannot be extended: {error}. Restore Redis, or add the key to EXPUNGE_PUBLIC_KEYS."
+    return Outage("redis", message, "AUDIT_CHAIN_BROKEN")
+
+
+class Runner:
+    def __init__(self, settings: WorkerSettings, layout: Layout, worker: str) -> None:
+        self._settings, self._layout, self._worker = settings, layout, worker
+        self._claims = Claims(settings)
+        self._lease = Lease(self._claims, settings.lease_seconds)
+        self._eraser = Eraser(settings, layout, self._lease)
+        self._signer, self._verifier = Signer(settings.signing_key), Verifier(settings.public_keys)
+
+    def drain(self, lane: str) -> None:
+        deadline, first, last = time.monotonic() + TURN, True, False
+        try:
+            while not last and (works := self._claim(lane, ring=first)):
+                done = self._work_through(works)
+                first, last = False, time.monotonic() > deadline
+                self._settle(lane, done, ring=last)
+        except LeaseLost:
+            log.warning("lease_lost")
+        except RedisError as error:
+            log.warning("ledger_unavailable", exception=type(error).__name__)
+        finally:
+            self._lease.end()
+
+    def _claim(self, lane: str, ring: bool) -> list[Work]:
+        """The first claim rings again if work is left, which brings in the next idle process."""
+        processes = self._settings.concurrency
+        found = self._claims.run(
+            "claim",
+            token=self._lease.begin(self._worker, lane),
+            lane=lane,
+            lease=self._lease.ms,
+            budget=BUDGET,
+            weights=WEIGHTS,
+            ring=ring,
+            peers=f"{self._worker}/{lane}/",
+            slots=max(1, processes - 1) if lane == "bulk" else processes,
+        )
+        works = [Work.claimed(record) for record in found]
+        for work in works:
+            if work.job.replay_of and (page := work.progress.trail_page):
+                text = self._claims.trail(work.job.replay_of, page) if page < work.trail_pages else None
+                work.trail = Trail.load(text)
+        return works
+
+    def _work_through(self, works: list[Work]) -> Outcomes:
+        """Takes as many jobs to a transaction as fit: half as many after one that was too big, and then twice."""
+        done = Outcomes(self._settings, self._layout, self._signer)
+        deadline, take, todo = time.monotonic() + TURN, len(works), works
+        while todo and (not done.by_work or time.monotonic() < deadline):
+            group = todo[:take]
+            if not self._attempt(group, done):
+                take = max(1, len(group) // 2)
+                continue
+            waiting = {work.job.owner for work in group if not done.by_work[work].state}
+            todo, take = [work for work in todo[take:] if work.job.owner not in waiting], take * 2
+        for work in works:
+            if work not in done.by_work:
+                done.postponed(work)
+        return done
+
+    def _attempt(self, group: Sequence[Work], done: Outcomes) -> bool:
+        """Gives every job of the group an outcome, unless the group must first be made smaller."""
+        try:
+            self._eraser.resume(group)
+            if fit := [work for work in group if self._is_fit(work, done)]:
+                self._eraser.step(fit)
+            for work in fit:
+                done.stepped(work)
+            return True
+        except TooBig as error:
+            if len(group) > 1 or self._slice(group[0]):
+                return False
+            trouble: Trouble = error
+        except Trouble as error:
+            trouble = error
+        except (LeaseLost, RedisError):
+            raise
+        except Exception as error:
+            log.error("internal_error", job_id=group[0].job.job_id, **logs.describe(error))
+            trouble = Fault("INTERNAL_ERROR", f"The worker met an unexpected {type(error).__name__}. See its log.")
+        if isinstance(trouble, Busy) and len(group) == 1 and group[0].strain >= PATIENCE:
+            self._slice(group[0])
+        if trouble.store:
+            done.totals[f"store_errors:{trouble.store}"] += 1
+        for work in group:
+            if work not in done.by_work:
+                done.troubled(work, trouble, alone=len(group) == 1)
+        return True
+
+    def _is_fit(self, work: Work, done: Outcomes) -> bool:
+        if work in done.by_work:
+            return False
+        try:
+            if work.crashes >= outcomes.MAX_CRASHES:
+                done.end(work, "failed", outcomes.CRASHED)
+            else:
+                self._layout.groups.check(work.job)  # this worker's layout may not be the API's
+        except Refused as refusal:
+            done.end(work, "failed", outcomes.error_of(Trouble(refusal.code, str(refusal))))
+        return work not in done.by_work
+
+    def _slice(self, work: Work) -> bool:
+        """Gives the job smaller transactions, if they can be any smaller. A slice reads up to four lists that long."""
+        size, limit = work.progress.slice, self._settings.atomic_limit
+        if size is not None and size <= SMALLEST_SLICE:
+            return False
+        work.progress.slice = size // 2 if size else limit if work.job.dry_run else limit // 4
+        return True
+
+    def _settle(self, lane: str, done: Outcomes, ring: bool) -> None:
+        assert self._lease.token
+        fields: dict[str, str | bool] = {"token": self._lease.token, "lane": lane, "ring": ring}
+        try:
+            self._claims.settle(list(done.by_work.values()), self._signer, self._verifier, totals=done.totals, **fields)
+        except Untrusted as error:
+            for work, outcome in list(done.by_work.items()):
+                if outcome.state:
+                    done.troubled(work, broken_chain(error), alone=True)
+                    done.by_work[work].trail = outcome.trail
+            self._claims.settle(list(done.by_work.values()), self._signer, self._verifier, totals={}, **fields)
+        done.report()

@@ -1,0 +1,153 @@
+"""What a worker does beside its tasks: sweep the ledger, watch the stores, and say how it is."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+import orjson
+import structlog
+from redis import RedisError
+
+from expunge import logs
+from expunge.audit import Untrusted, Verifier
+from expunge.jobs import StoreHealth
+from expunge.layout import Layout
+from expunge.ledger import records
+from expunge.ledger.claims import Claims
+from expunge.settings import WorkerSettings
+from expunge_worker.faults import Busy, Outage, Trouble
+from expunge_worker.graph import Graph
+from expunge_worker.lease import abandoned
+from expunge_worker.markers import Markers
+from expunge_worker.outcomes import error_of
+from expunge_worker.overlay import Overlay
+from expunge_worker.runner import broken_chain
+
+log = structlog.get_logger()
+
+INTERVAL = 0.5
+PROBE_TIMEOUT = 5
+
+
+class Watch:
+    """Probes one store in a thread of its own, since a frozen store never answers."""
+
+    def __init__(self, store: str, probe: Callable[[], object]) -> None:
+        self.store, self._probe = store, probe
+        self._trouble: Trouble | None = None
+        self._since: str | None = None
+        self._answered = time.monotonic()
+        threading.Thread(target=self._run, daemon=True, name=store).start()
+
+    def _run(self) -> None:
+        while True:
+            try:
+                self._probe()
+                self._trouble = None
+            except (Busy, RedisError):
+                pass  # says nothing about this store
+            except Trouble as trouble:
+                self._trouble = trouble
+            except Exception as error:
+                self._trouble = Outage(self.store, f"The store's answer is not understood ({type(error).__name__}).")
+            self._answered = time.monotonic()
+            time.sleep(2 * INTERVAL)
+
+    def trouble(self) -> Trouble | None:
+        silent = time.monotonic() - self._answered > PROBE_TIMEOUT + 2 * INTERVAL
+        return self._trouble or (Outage(self.store, "The store does not answer.") if silent else None)
+
+    def health(self) -> StoreHealth:
+        """Logs only changes, so that an outage of any length is two lines."""
+        trouble = self.trouble()
+        error = trouble and error_of(trouble, self._since)
+        if error and not self._since:
+            log.warning("store_down", store=self.store, code=error.code, message=error.message)
+        elif self._since and not error:
+            log.info("store_up", store=self.store)
+        self._since = error.since if error else None
+        return StoreHealth(ok=not error, error=error)
+
+
+class Sweeper:
+    def __init__(self, settings: WorkerSettings, layout: Layout, worker: str, tasks: Callable[[], Collection[str]]):
+        """`tasks` gives the ids of those that the worker has taken from the broker."""
+        self._settings, self._layout, self._worker, self._tasks = settings, layout, worker, tasks
+        self._retention = settings.retention_days * 86_400_000
+        self._claims = Claims(settings, retries=0)
+        self._graph, self._overlay = Graph(settings, layout), Overlay(settings)
+        self._markers = Markers(self._graph, settings.redis_prefix)
+        self._verifier = Verifier(settings.public_keys)
+        probes = {"neo4j": self._probe_graph, "qdrant": self._probe_overlay, "redis": self._probe_chain}
+        self._watches = [Watch(store, probe) for store, probe in probes.items()]
+        self._first_seen: dict[str, float] = {}
+        self._bells_heard = time.monotonic()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True, name="sweep")
+        self._thread.start()
+
+    def tick(self) -> None:
+        """Called from Celery's event loop, to show that it turns."""
+        self._bells_heard = time.monotonic()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(PROBE_TIMEOUT)
+        with suppress(RedisError):
+            self._claims.redis.hdel(f"{self._claims.prefix}:workers", self._worker)
+
+    def _probe_graph(self) -> None:
+        self._graph.prepare()
+        while self._markers.drop_spent(self._claims, self._retention):
+            pass
+
+    def _probe_overlay(self) -> None:
+        for table in self._layout.overlay:
+            self._overlay.sample(table, 1, timeout=PROBE_TIMEOUT)
+            self._overlay.check(table, PROBE_TIMEOUT)
+
+    def _probe_chain(self) -> None:
+        try:
+            self._claims.trusted_head(self._verifier)
+        except Untrusted as error:
+            raise broken_chain(error) from None
+
+    def _run(self) -> None:
+        leases: list[str] = []
+        failing, more = False, True
+        while not self._stopping.wait(0.005 if more else INTERVAL):
+            try:
+                leases, more = self._sweep(leases)
+                failing = False
+            except Exception as error:
+                if not failing:
+                    log.warning("sweep_failed", **logs.describe(error))
+                failing, more = True, False
+
+    def _sweep(self, leases: list[str]) -> tuple[list[str], bool]:
+        found = self._claims.run(
+            "sweep",
+            worker=self._worker,
+            health=self._health(),
+            stores_up=not any(isinstance(watch.trouble(), Outage) for watch in self._watches),
+            dead=abandoned(leases, self._worker),
+            replay_after=self._settings.replay_after * 1000,
+            retention=self._retention,
+            silence=records.SILENCE,
+        )
+        if found["rescued"]:
+            log.warning("jobs_rescued", jobs=len(found["rescued"]), job_id=found["rescued"][0])
+        return list(found["leases"]), found["more"]
+
+    def _health(self) -> str:
+        now = time.monotonic()
+        self._first_seen = {task: self._first_seen.get(task, now) for task in self._tasks()}
+        health = {
+            "host": self._settings.worker_name,
+            "processes": self._settings.concurrency,
+            "busy": len(self._first_seen),
+            "stuck": now - min([self._bells_heard, *self._first_seen.values()]) > self._settings.stuck_after,
+            "stores": {watch.store: watch.health().model_dump() for watch in self._watches},
+        }
+        return orjson.dumps(health).decode()

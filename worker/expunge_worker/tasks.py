@@ -1,0 +1,99 @@
+"""The Celery application, its one task, and the worker process."""
+
+import os
+import secrets
+import signal
+from functools import cache
+from typing import Any
+
+import structlog
+from celery import Celery, signals
+from celery.worker import state
+from kombu import Queue
+from redis import RedisError
+
+from expunge import broker, logs
+from expunge.errors import BadSetup
+from expunge.layout import Layout
+from expunge.ledger import scripts
+from expunge.ledger.claims import Claims
+from expunge.settings import WorkerSettings
+from expunge_worker.runner import Runner
+from expunge_worker.sweep import Sweeper
+
+log = structlog.get_logger()
+
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+
+
+def make_app(settings: WorkerSettings, layout: Layout, worker: str) -> Celery:
+    app = Celery("expunge", broker=settings.redis_url, set_as_current=False)
+    timeout = scripts.REDIS_TIMEOUT
+    app.conf.update(
+        # Declaring a queue is a write, which a full Redis would refuse.
+        task_queues=[Queue(broker.queue(settings.redis_prefix, lane), no_declare=True) for lane in broker.LANES],
+        task_acks_late=True,
+        task_ignore_result=True,
+        task_reject_on_worker_lost=False,
+        # The last resort for a process that hangs while its lease is still being renewed.
+        task_time_limit=5 * settings.stuck_after,
+        worker_concurrency=settings.concurrency,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        broker_transport_options={
+            # With it, a Redis restart hangs the worker. The sweep rings again for any bell that is lost.
+            "ack_emulation": False,
+            "socket_timeout": timeout,
+            "socket_connect_timeout": timeout,
+            "socket_keepalive": True,
+        },
+    )
+
+    @cache
+    def runner(pid: int) -> Runner:
+        return Runner(settings, layout, worker)  # made after the fork, with connections of its own
+
+    @app.task(name=broker.TASK, shared=False)
+    def drain(lane: str) -> None:
+        # A signal to the whole process group must let the claim be settled, as one to the parent does.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        try:
+            runner(os.getpid()).drain(lane)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+
+    return app
+
+
+def _check_ledger(settings: WorkerSettings) -> None:
+    try:
+        info: Any = Claims(settings, retries=60).redis.info()
+    except RedisError as error:
+        raise BadSetup(f"Redis cannot be reached at EXPUNGE_REDIS_URL ({type(error).__name__}).") from None
+    scripts.check_durability(info)
+
+
+def serve(settings: WorkerSettings, layout: Layout) -> None:
+    logs.configure()
+    _check_ledger(settings)
+    worker = f"{settings.worker_name}-{secrets.token_hex(3)}"
+    sweepers: list[Sweeper] = []
+
+    def start_sweeping(sender: Any, **_: Any) -> None:
+        sweepers.append(Sweeper(settings, layout, worker, lambda: list(state.requests)))
+        sender.timer.call_repeatedly(0.5, sweepers[0].tick)
+        log.info("worker_started", worker=worker, processes=settings.concurrency)
+
+    signals.worker_ready.connect(start_sweeping, weak=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from setting up its own
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    try:
+        make_app(settings, layout, worker).start(["--quiet", "worker", "--pool=prefork", *quiet])
+    finally:
+        for sweeper in sweepers:
+            sweeper.stop()
