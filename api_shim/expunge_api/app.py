@@ -1,0 +1,73 @@
+"""Puts the API together, and serves it."""
+
+import asyncio
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI
+from redis import RedisError
+
+from expunge import logs
+from expunge.errors import BadSetup
+from expunge.layout import Layout
+from expunge.settings import ApiSettings
+from expunge_api import answers, openapi
+from expunge_api.calls import Services
+from expunge_api.routes import audit, batches, dashboard, jobs, memories, service
+
+
+def make_app(services: Services) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        listener = asyncio.create_task(services.waiting.listen())
+        yield
+        listener.cancel()
+
+    app = FastAPI(
+        title="Expunge",
+        summary="Erases AI-agent memory from a Neo4j knowledge graph and its Qdrant overlay.",
+        version=version("expunge"),
+        lifespan=lifespan,
+        docs_url=None,  # these two load scripts from elsewhere
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.services = services
+    answers.handle_errors(app)
+    for routes in (memories, jobs, batches, audit, service, dashboard):
+        app.include_router(routes.router)
+    openapi.describe_security(app)
+    return app
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, services: Services) -> None:
+        super().__init__(config)
+        self._services = services
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        with suppress(RedisError):  # one that is down is checked when it answers
+            await self._services.require_fit_ledger()
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._services.waiting.close()
+        await super().shutdown(sockets)
+
+
+def serve(settings: ApiSettings, layout: Layout, host: str, port: int) -> None:
+    logs.configure()
+    # A thread that reads a large batch hands the interpreter back this often, so other requests keep moving.
+    sys.setswitchinterval(0.0005)
+    services = Services(settings, layout)
+    # No access log: a path or a query can hold a user id.
+    config = uvicorn.Config(make_app(services), access_log=False, log_config=None, timeout_graceful_shutdown=20)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise BadSetup(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    _Server(config, services).run([listener])

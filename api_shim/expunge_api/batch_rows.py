@@ -1,0 +1,50 @@
+"""Turns the rows of a batch file into jobs, or into the reasons why they are invalid."""
+
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from expunge.errors import Refused, explain
+from expunge.groups import Groups
+from expunge.jobs import MAX_ID_LENGTH, InvalidRow, JobRequest
+from expunge.ledger import records
+from expunge.ledger.intake import BatchRow
+from expunge_api.batch_file import Row
+
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def _request(fields: dict[str, Any], kind: str | None, dry_run: bool, groups: Groups) -> JobRequest:
+    """Raises ValueError with the cause."""
+    kind, flag = fields.get("kind", kind), fields.get("dry_run", False)
+    if kind is None:
+        raise ValueError("the row has no kind, and ?kind= gives none")
+    kind = kind.lower().replace(" ", "_").replace("-", "_") if isinstance(kind, str) else kind
+    flag = _FLAGS.get(flag.lower(), flag) if isinstance(flag, str) else flag
+    try:
+        request = JobRequest.model_validate({**fields, "kind": kind, "dry_run": flag})
+        if request.user_id is None and request.graph_id is None:
+            raise ValueError("the row has no user_id and no graph_id")
+        groups.check(request)
+    except ValidationError as error:
+        raise ValueError(explain(error)) from None
+    except Refused as error:
+        raise ValueError(f"{error.code}: {error}") from None
+    if dry_run:
+        request.dry_run = True
+    return request
+
+
+def batch_row(row: Row, kind: str | None, dry_run: bool, groups: Groups, app_id: str | None) -> BatchRow:
+    problem = row.problem
+    if problem is None:
+        try:
+            job = records.new_job(_request(row.fields, kind, dry_run, groups), app_id)
+            return BatchRow(row.number, True, orjson.dumps({"row": row.number, **job}).decode())
+        except ValueError as error:
+            problem = str(error)
+    reference = row.fields.get("reference")
+    reference = reference[:MAX_ID_LENGTH] if isinstance(reference, str) else None
+    invalid = InvalidRow(row=row.number, line=row.line, reference=reference, error=problem)
+    return BatchRow(row.number, False, invalid.model_dump_json())

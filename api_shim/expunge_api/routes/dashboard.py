@@ -1,0 +1,5 @@
+"""The dashboard's page."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
