@@ -26,6 +26,7 @@ summary_key = "summary"
 """
 
 # Graphiti's own names, so that it finds nothing to add when it is pointed at this database.
+# Only has_member_group_id is not Graphiti's: without it, a clear reads every membership.
 RANGE_INDEXES = {
     "(n:Entity)": {
         "entity_uuid": "n.uuid",
@@ -47,7 +48,7 @@ RANGE_INDEXES = {
         **{f"{key}_edge_index": f"e.{key}" for key in ("name", "created_at", "expired_at", "valid_at", "invalid_at")},
     },
     "()-[e:MENTIONS]-()": {"mention_uuid": "e.uuid", "mention_group_id": "e.group_id"},
-    "()-[e:HAS_MEMBER]-()": {"has_member_uuid": "e.uuid"},
+    "()-[e:HAS_MEMBER]-()": {"has_member_uuid": "e.uuid", "has_member_group_id": "e.group_id"},
     "()-[e:HAS_EPISODE]-()": {"has_episode_uuid": "e.uuid", "has_episode_group_id": "e.group_id"},
     "()-[e:NEXT_EPISODE]-()": {"next_episode_uuid": "e.uuid", "next_episode_group_id": "e.group_id"},
 }
@@ -101,9 +102,8 @@ def _create_collection(http: httpx.Client, path: str) -> None:
     if http.get(path).status_code == httpx.codes.NOT_FOUND:
         http.put(path, json={"vectors": VECTORS}).raise_for_status()
     info = http.get(path).raise_for_status().json()["result"]
-    if info[
-        "points_count"
-    ]:  # a collection in use is left as it is; an empty one may be from a start that was cut short
+    # A collection in use is left as it is; an empty one may be from a start that was cut short.
+    if info["points_count"]:
         return
     for key in sorted({"group_id", "uuid"} - info["payload_schema"].keys()):
         http.put(f"{path}/index?wait=true", json={"field_name": key, "field_schema": "keyword"}).raise_for_status()

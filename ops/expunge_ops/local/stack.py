@@ -58,6 +58,14 @@ class Stack:
                         raise server.failure("stopped")
                 time.sleep(WATCH_SECONDS)
 
+    def how_to_use(self) -> str:
+        lines = ["Ready. Ctrl-C stops it. For the other commands, in another terminal:"]
+        lines.append(f"  set -a; . {shlex.quote(str(self.folder / 'env'))}; set +a")
+        if not self.stores_only:
+            lines.append(f"Dashboard: {self.env['EXPUNGE_URL']}/dashboard")
+            lines.append("  Sign in with what `expunge token --read` prints, or `expunge token --service` to erase.")
+        return "\n".join(lines)
+
     def _start(self, undo: ExitStack) -> None:
         ports = self._ports()
         self.env, self.servers = self._settings(ports["api"]), {}

@@ -1,0 +1,3 @@
+from expunge_ops.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""Real stores for the whole run: local ones, or those that EXPUNGE_*_URL and EXPUNGE_NEO4J_URI name."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from expunge_ops.local.stack import Stack
+from tests.support.service import Service, layout_for
+from tests.support.stores import Memory, Stores
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+STORE_SETTINGS = ("EXPUNGE_REDIS_URL", "EXPUNGE_NEO4J_", "EXPUNGE_QDRANT_", "EXPUNGE_LOCAL_")
+
+
+@pytest.fixture(scope="session")
+def env(tmp_path_factory):
+    given = {name: value for name, value in os.environ.items() if name.startswith(STORE_SETTINGS)}
+    with Stack(tmp_path_factory.mktemp("stores"), given, stores_only=True) as stack:
+        yield stack.env
+
+
+@pytest.fixture(scope="session")
+def stores(env):
+    stores = Stores(env)
+    yield stores
+    stores.close()
+
+
+@pytest.fixture(scope="session")
+def collection(stores):
+    return stores.new_collection(indexed=("group_id", "uuid", "tag"))
+
+
+@pytest.fixture(scope="session")
+def service(env, collection, tmp_path_factory):
+    """An API and a worker with default settings, shared by the tests that do them no harm."""
+    with Service(env, tmp_path_factory.mktemp("service"), layout_for(collection), replay_after=86_400) as service:
+        yield service
+
+
+@pytest.fixture
+def own_service(env, collection, tmp_path_factory):
+    """Starts services for this test alone. It takes `Service`'s arguments."""
+    with ExitStack() as stack:
+
+        def start(layout=None, **options):
+            folder = tmp_path_factory.mktemp("service")
+            return stack.enter_context(Service(env, folder, layout or layout_for(collection), **options))
+
+        yield start
+
+
+@pytest.fixture
+def memory(stores, collection):
+    memory = Memory(stores, collection)
+    yield memory
+    memory.forget()
