@@ -19,6 +19,12 @@ _CONFLICTS = ("DeadlockDetected", "ConstraintValidationFailed", "EntityNotFound"
 _TIMEOUTS = ("TransactionTimedOut", "LockAcquisitionTimeout", "LockClientStopped", "Terminated")
 
 
+def scan_holds_for(nodes: int) -> float:
+    """Seconds. A scan of 2,000 nodes costs no more than its round trip, and a larger one gets about 1% of the time.
+    The most is half of the usual delay of a replay, which therefore finds what the job itself could not."""
+    return min((nodes - 2000) / 10_000, 300)
+
+
 def _translate(error: Neo4jError | DriverError) -> Trouble:
     if isinstance(error, DriverError):
         return Outage("neo4j", f"Neo4j cannot be reached ({type(error).__name__}).")
@@ -69,7 +75,7 @@ class Graph:
     def __init__(self, settings: WorkerSettings, layout: Layout) -> None:
         self.layout, self.timeout, self.database = layout, settings.store_timeout, settings.neo4j_database
         self.shape = Shape()
-        self._indexes_seen = -float("inf")
+        self._indexes_seen = self._scan_holds_until = -float("inf")
         self._census: tuple[frozenset[str], int] = (frozenset(), 0)
         self._driver = neo4j.GraphDatabase.driver(
             settings.neo4j_uri,
@@ -93,7 +99,8 @@ class Graph:
         except (Neo4jError, DriverError) as error:
             trouble = _translate(error)
             if not isinstance(trouble, Busy):
-                self._indexes_seen = -float("inf")  # the database may come back as a different one
+                # The database may come back as a different one.
+                self._indexes_seen = self._scan_holds_until = -float("inf")
             raise trouble from None
 
     def ask(self, name: str, **parameters: Any) -> Any:
@@ -139,24 +146,27 @@ class Graph:
         self._indexes_seen = time.monotonic()
 
     def survey(self) -> None:
-        """Finds the labels and types that the layout does not name. Nodes are scanned only when their counts show
-        that this may have changed."""
-        layout = self.layout
-        named = {*dict(layout.labels).values(), *layout.foreign_labels, MARKER}
+        """Finds the labels and types that the layout does not name.
+
+        Nodes are scanned when their counts show that this may have changed. A new node with two counted labels hides
+        a new one with none in those counts, so a scan also grows stale, the sooner the less it costs.
+        """
+        # Counts are not read at one instant, so under load a single odd reading means nothing.
+        if time.monotonic() < self._scan_holds_until and any(
+            self._read_census(self.ask("count_labels")) == self._census for _ in range(3)
+        ):
+            return
         for _ in range(3):
-            # Counts are not read at one instant, so under load a single odd reading means nothing.
-            if any(self._count_labels(named) == self._census for _ in range(3)):
-                return
-            census = self._count_labels(named)
-            found = self.ask("find_strays")
+            census, found = self.ask("find_strays")
+            self._census = self._read_census(census)
             labels = tuple(sorted({label for labels in found for label in labels or [UNLABELLED]}))
             if labels == self.shape.labels:
-                self._census = census
+                self._scan_holds_until = time.monotonic() + scan_holds_for(census[-1])
                 return
-            self.shape = self.shape._replace(labels=labels)
+            self.shape, self._scan_holds_until = self.shape._replace(labels=labels), -float("inf")
 
-    def _count_labels(self, named: set[str]) -> tuple[frozenset[str], int]:
-        labels, types, gap = self.ask("count_labels")
-        others = set(types) - {*dict(self.layout.types).values(), *self.layout.foreign_types}
+    def _read_census(self, census: list[Any]) -> tuple[frozenset[str], int]:
+        layout, (labels, types, gap, _) = self.layout, census
+        others = set(types) - {*dict(layout.types).values(), *layout.foreign_types}
         self.shape = self.shape._replace(types=tuple(sorted(others)))
-        return frozenset(labels) - named, gap
+        return frozenset(labels) - {*dict(layout.labels).values(), *layout.foreign_labels, MARKER}, gap

@@ -56,7 +56,7 @@ class Selection:
     protected: bool = False
     groups: list[str] = field(default_factory=list)  # of a clear or an erase_user
     doubtful: bool = False
-    targets: list[str] = field(default_factory=list)  # elements of the node or episode that the job names
+    targets: list[Node] = field(default_factory=list)  # the node or episode that the job names
     removed_later: set[str] = field(default_factory=set)  # neighbours that a later slice removes
     touched_later: set[str] = field(default_factory=set)  # neighbours that a later slice touches again
     suspects: dict[str, set[str]] = field(default_factory=dict)  # of a replay: summaries with removed facts' lines

@@ -46,6 +46,19 @@ def holders(selection: Selection) -> set[str]:
     return ends - {node.element for node in selection.nodes} - selection.removed_later
 
 
+def without_proofs(rels: Sequence[Rel], nodes: Iterable[Node]) -> list[Rel]:
+    """Holds one link to an episode back for each node, since a cut-off may cover the node only through that."""
+    wanting = {(node.element, node.group) for node in nodes if node.role != Role.EPISODE}
+    rest = []
+    for rel in rels:
+        ends = {(rel.start, rel.group), (rel.end, rel.group)}
+        if rel.role in (Role.MENTION, Role.HAS_EPISODE) and ends & wanting:
+            wanting -= ends
+        else:
+            rest.append(rel)
+    return rest
+
+
 def ids_of(items: Iterable[Node | Rel]) -> Ids:
     ids: Ids = {}
     for item in items:

@@ -68,6 +68,7 @@ class _Lookups:
         return {
             "targets_by_id": self._union("n", targets, item, "$ids"),
             "nodes_by_id": self._union("n", nodes, item, "$ids"),
+            "episode_with_id": self._match("e", labels.episode, item),
             "facts_by_id": self._union("r", [fact], item, "$ids"),
             "rels_by_id": self._union("r", [fact, *links], item, "$ids"),
             "nodes_by_group": self._union("n", nodes, group, "$groups"),
@@ -83,14 +84,14 @@ class _Lookups:
         }
 
     def _is_indexed(self, variable: str, name: str, key: str) -> bool:
-        return ("NODE" if variable == "n" else "RELATIONSHIP", name, key) in self._shape.indexed
+        return ("RELATIONSHIP" if variable == "r" else "NODE", name, key) in self._shape.indexed
 
     def _match(self, variable: str, name: str, key: str) -> str:
         """Ends where a test of the key belongs. The hint holds a plan made on a small graph to the index."""
         if name == UNLABELLED:
             return f"MATCH (n) WHERE size(labels(n)) = 0 AND n.{quoted(key)}"
         typed = f"{variable}:{quoted(name)}"
-        pattern = f"({typed})" if variable == "n" else f"()-[{typed}]->()"
+        pattern = f"()-[{typed}]->()" if variable == "r" else f"({typed})"
         hint = f" USING RANGE INDEX {typed}({quoted(key)})" if self._is_indexed(variable, name, key) else ""
         return f"MATCH {pattern}{hint} WHERE {variable}.{quoted(key)}"
 

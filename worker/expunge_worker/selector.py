@@ -10,7 +10,7 @@ from neo4j.time import DateTime
 from expunge_worker.faults import Conflict, TooBig
 from expunge_worker.graph import Graph, Queries
 from expunge_worker.items import Node, Rel, Role, Selection
-from expunge_worker.plan import holders
+from expunge_worker.plan import holders, without_proofs
 from expunge_worker.scopes import UserGroups
 from expunge_worker.work import Work
 
@@ -96,7 +96,7 @@ class Selector:
         for work, (node, _, is_protected) in self._find("find_nodes", works, labels=labels, protected=protected):
             picked = self._picked[work]
             picked.nodes.append(Node._make(node))
-            picked.targets.append(node[0])
+            picked.targets.append(Node._make(node))
             picked.protected |= is_protected and work.job.kind == "delete_node"
 
     def _pick_edges(self) -> None:
@@ -113,7 +113,7 @@ class Selector:
         for work in works:
             if self._picked[work].protected:
                 self._picked[work] = Selection(protected=True)
-        cutoffs = {node: cutoff for w in works if (cutoff := _cutoff(w)) for node in self._picked[w].targets}
+        cutoffs = {n.element: cutoff for w in works if (cutoff := _cutoff(w)) for n in self._picked[w].targets}
         if cutoffs:
             self._staying = {node: cutoffs[node] for node in self._tx.ask("find_renewed", cutoffs=cutoffs)}
 
@@ -122,8 +122,9 @@ class Selector:
         self._find_nodes(works, self._layout.labels.episode)
         for work in works:
             if (picked := self._picked[work]).nodes:
-                groups = list({node.group for node in picked.nodes})
-                facts = self._tx.ask("find_stated", groups=groups, id=work.job.episode_id, limit=self._limit)
+                groups = sorted({node.group or "" for node in picked.nodes})
+                page: dict[str, Any] = {"skip": self._skip["facts"], "limit": self._limit}
+                facts = self._tx.ask("find_stated", groups=groups, episode=work.job.episode_id, **page)
                 picked.rels = list(map(Rel._make, facts))
                 if self._fills(facts, "facts", picked):
                     picked.nodes = []
@@ -183,12 +184,15 @@ class Selector:
                     wanted[node.element].append(picked)
         if contended and wanted:
             self._tx.ask("lock_nodes", nodes=list(wanted))
-        rels = self._attached(list(wanted), self._skip["attached"], self._limit)
+        first = next(iter(self._picked.values()))
+        proven = first.nodes if self._sliced and self._dated and first.groups else []
+        rels = self._attached(list(wanted), self._skip["attached"], self._limit + len(proven))
+        if full := self._fills(rels[len(proven) :], "attached", first):
+            rels = without_proofs(rels, proven)
         for rel in rels:
             for picked in (*wanted.get(rel.start, ()), *wanted.get(rel.end, ())):
                 picked.rels.append(rel)
-        first = next(iter(self._picked.values()))
-        if self._fills(rels, "attached", first):
+        if full:
             first.nodes = []
         elif self._sliced:
             self._skip["attached"] = 0
@@ -198,23 +202,45 @@ class Selector:
         for picked in self._picked.values():
             picked.nodes = [node for node in picked.nodes if node.element not in self._staying]
 
-    def _pick_bare_entities(self, work: Work) -> None:
-        """The entities that an episode's removal leaves with no fact and no mention."""
+    def _named(self, work: Work) -> dict[str, Any]:
+        """What the fragment `named_rel` takes, and the neighbours of this slice."""
         picked = self._picked[work]
-        if not (ends := list(holders(picked))):
+        return {
+            "targets": [node.element for node in picked.targets],
+            "staying": self._staying,
+            "episode": work.job.episode_id,
+            "stating": [node.group for node in picked.targets],
+            "nodes": list(holders(picked)),
+            "lost": [rel.element for rel in picked.rels],
+        }
+
+    def _pick_bare_entities(self, work: Work) -> None:
+        """The entities that an episode's removal leaves with no fact and no mention.
+
+        A real slice takes one with the last of those. A preview removes none of them, so it takes one at first sight.
+        """
+        picked, named = self._picked[work], self._named(work)
+        if not named["nodes"]:
             return
-        lost = {rel.element for rel in picked.rels}
-        found = self._tx.ask("find_bare", nodes=ends, lost=list(lost), protected=self._layout.protected_labels)
-        bare = [node for node in map(Node._make, found) if self._layout.groups.owns(work.job.owner, node.group or "")]
-        rels = self._attached([node.element for node in bare])
-        if any(rel.role in (Role.FACT, Role.MENTION) and rel.element not in lost for rel in rels):
+        bare = []
+        for found, already in self._tx.ask("find_bare", protected=self._layout.protected_labels, **named):
+            node = Node._make(found)
+            if not self._layout.groups.owns(work.job.owner, node.group or ""):
+                continue
+            if already or work.job.dry_run:
+                bare.append(node)
+            elif not picked.last:
+                picked.removed_later.add(node.element)
+        rels, lost = self._attached([node.element for node in bare]), set(named["lost"])
+        unseen = {rel.element for rel in rels if rel.role in (Role.FACT, Role.MENTION) and rel.element not in lost}
+        if unseen and not work.job.dry_run:
             raise Conflict
         picked.nodes += bare
-        picked.rels += rels
+        picked.rels += [rel for rel in rels if rel.element not in unseen]
 
     def _look_ahead(self, work: Work, picked: Selection) -> None:
-        cutoffs = _group_cutoffs([(work, picked)])
-        covered: dict[str, Any] = {"groups": picked.groups, "targets": picked.targets, "episode": work.job.episode_id}
-        covered |= {"nodes": list(holders(picked)), "lost": [rel.element for rel in picked.rels]}
-        removed, touched = self._tx.ask("find_later", cut=bool(cutoffs), cutoffs=cutoffs, **covered)
-        picked.removed_later, picked.touched_later = set(removed), set(touched)
+        picked.removed_later |= {node.element for node in picked.targets} - self._staying.keys()
+        cutoffs, named = _group_cutoffs([(work, picked)]), self._named(work)
+        removed, touched = self._tx.ask("find_later", cut=bool(cutoffs), cutoffs=cutoffs, groups=picked.groups, **named)
+        picked.removed_later.update(removed)
+        picked.touched_later = set(touched)

@@ -1,7 +1,8 @@
-// In: nodes (elements), lost (elements of relationships), protected (labels).
-// Out: the unprotected entities among them that are left with no fact and no mention.
+// In: nodes (elements), lost (elements of relationships), protected (labels), and what `named_rel` takes.
+// Out: the unprotected entities among them that the whole job leaves with no fact and no mention, each with whether
+// `lost` is enough for that.
 UNWIND $nodes AS element
 MATCH (n) WHERE elementId(n) = element
 WITH n WHERE n:<<entity>> AND <<our_node>> AND none(label IN labels(n) WHERE label IN $protected)
-  AND NOT EXISTS { MATCH (n)-[r:<<fact>>|<<mentions>>]-() WHERE NOT elementId(r) IN $lost }
-RETURN collect(<<node>>)
+  AND NOT EXISTS { MATCH (n)-[r:<<fact>>|<<mentions>>]-() WHERE NOT <<named_rel>> }
+RETURN collect([<<node>>, NOT EXISTS { MATCH (n)-[r:<<fact>>|<<mentions>>]-() WHERE NOT elementId(r) IN $lost }])

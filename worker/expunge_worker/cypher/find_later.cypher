@@ -1,21 +1,29 @@
 // For a slice that is not its job's last. In: nodes (elements of neighbours), lost (elements of relationships), and
-// what the job covers: groups with cutoffs, or targets (elements) and episode (an id).
-// Out: the neighbours that a later slice removes, and those that it touches again.
+// what the job covers: groups with cutoffs, or what `named_rel` takes.
+// Out: the neighbours that a later slice of a clear removes, and those that lose another fact or mention later.
 CALL () {
   UNWIND $nodes AS element
   MATCH (n) WHERE elementId(n) = element
-  WITH n WHERE n.<<group>> IN $groups AND <<our_node>>
+  WITH n WHERE [n.<<group>>] IN [name IN $groups | [name]] AND <<our_node>>
   <<cut_nodes>>
   RETURN collect(elementId(n)) AS removed
 }
-CALL () {
-  UNWIND $nodes AS element
-  MATCH (n) WHERE elementId(n) = element
-  WITH n WHERE (NOT n.<<group>> IN $groups OR n.<<group>> IS NULL) AND EXISTS {
-    MATCH (n)-[r:<<fact>>|<<mentions>>|<<has_episode>>]-(other)
-    WHERE NOT elementId(r) IN $lost AND (elementId(other) IN $targets OR r.<<episodes>> = [$episode]
-      OR r.<<group>> IN $groups OR other.<<group>> IN $groups)
+CALL (removed) {
+  UNWIND [element IN $nodes WHERE NOT element IN removed] AS element
+  MATCH (near) WHERE elementId(near) = element
+  WITH near WHERE EXISTS {
+    MATCH (near)-[r:<<fact>>|<<mentions>>]-() WHERE NOT elementId(r) IN $lost AND <<named_rel>>
+  } OR EXISTS {
+    MATCH (near)-[r:<<fact>>|<<mentions>>]-()
+    WHERE NOT elementId(r) IN $lost AND [r.<<group>>] IN [name IN $groups | [name]] AND <<our_rel>>
+    <<cut_rels>>
+    RETURN r
+  } OR EXISTS {
+    MATCH (near)-[link:<<fact>>|<<mentions>>]-(n)
+    WHERE NOT elementId(link) IN $lost AND [n.<<group>>] IN [name IN $groups | [name]] AND <<our_node>>
+    <<cut_nodes>>
+    RETURN n
   }
-  RETURN collect(elementId(n)) AS touched
+  RETURN collect(elementId(near)) AS touched
 }
 RETURN [removed, touched]

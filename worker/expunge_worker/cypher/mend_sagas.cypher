@@ -2,7 +2,7 @@
 // Without its watermarks, the host's next summary starts again from the first episode.
 UNWIND $nodes AS element
 MATCH (n) WHERE elementId(n) = element
-WITH n, COLLECT { MATCH (n)-[:<<has_episode>>]->(e) RETURN e.<<id>> ORDER BY e.<<created_at>> } AS left
+WITH n, COLLECT { MATCH (n)-[:<<has_episode>>]->(e) RETURN e.<<id>> ORDER BY e.<<created_at>>, e.<<id>> } AS left
 SET n.<<first_episode>> =
     CASE WHEN n.<<first_episode>> IS NULL OR n.<<first_episode>> IN left THEN n.<<first_episode>> ELSE left[0] END,
   n.<<last_episode>> =
