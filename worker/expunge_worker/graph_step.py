@@ -10,14 +10,14 @@ from functools import partial
 from expunge.jobs import now_ms
 from expunge.keys import keyed_hash
 from expunge.settings import WorkerSettings
-from expunge_worker.faults import Conflict, Fault
+from expunge_worker.faults import Conflict, Fault, TooBig
 from expunge_worker.graph import Graph, Queries
 from expunge_worker.items import Neighbour, Node, Rel, Role, Selection
 from expunge_worker.lease import Lease
 from expunge_worker.markers import Markers
 from expunge_worker.plan import Change, Planner, holders, ids_of, lines_of, new_summary
 from expunge_worker.selector import UNLIMITED, Selector
-from expunge_worker.work import Ids, Progress, Work, merged
+from expunge_worker.work import Ids, Progress, Trail, Work, merged
 
 TRIES = 6
 OPTIMISTIC_TRIES = 2
@@ -26,6 +26,12 @@ OPTIMISTIC_TRIES = 2
 def _as_lookup(ids: Ids, skip: set[str]) -> dict[str, dict[str, bool]]:
     """Cypher finds a key in a map at once, where it would search a list."""
     return {group: dict.fromkeys(members, True) for group, members in ids.items() if group not in skip}
+
+
+def _trail(work: Work, selection: Selection) -> Trail:
+    """A replay follows the original's trail once it has nothing more to remove. Any sooner, it would copy restored
+    summaries into rows that are clean."""
+    return work.trail if selection.last else Trail()
 
 
 class GraphStep:
@@ -38,14 +44,8 @@ class GraphStep:
     def run(self, works: Sequence[Work]) -> None:
         """Takes the jobs through their next transaction. Their progress moves only once that is committed."""
         due = [work for work in works if not work.progress.rows_due and not work.progress.graph_done]
-        for attempt in range(1, TRIES + 1) if due else ():
-            try:
-                self._read_again(self._transact(due, contended=attempt > OPTIMISTIC_TRIES))
-                break
-            except Conflict:
-                if attempt == TRIES:
-                    raise
-                time.sleep(random.uniform(0, 0.005 * attempt))
+        if due:
+            self._read_again(self._transact_until_through(due))
         self._measure([w for w in works if w.wide and (w.progress.cutoff is not None or not w.progress.graph_done)])
 
     def preview(self, works: Sequence[Work]) -> Iterator[None]:
@@ -66,20 +66,33 @@ class GraphStep:
                 work.progress = self._advance(work, selection, change, as_of)
             yield
 
+    def _transact_until_through(self, works: Sequence[Work]) -> dict[Work, Change]:
+        for attempt in range(1, TRIES):
+            try:
+                return self._transact(works, contended=attempt > OPTIMISTIC_TRIES)
+            except Conflict:
+                time.sleep(random.uniform(0, 0.005 * attempt))
+        return self._transact(works, contended=True)
+
     def _transact(self, works: Sequence[Work], contended: bool) -> dict[Work, Change]:
-        with self._graph.transaction() as tx:
-            as_of = now_ms()
-            picked = Selector(self._graph, tx, works, self._limit, Counter()).select(contended)
-            self._find_restored_lines(picked)
-            planner = self._planner(tx, picked.values(), [rel.element for s in picked.values() for rel in s.rels])
-            changes = {work: planner.plan(selection) for work, selection in picked.items()}
-            after = {work: self._advance(work, picked[work], change, as_of) for work, change in changes.items()}
-            changes = {work: change for work, change in changes.items() if change}
-            if changes:
-                self._apply(tx, changes, after)
-                # The markers are locked by now, so a later attempt either waits for this commit or has made it stale.
-                self._lease.check(work for work in changes if after[work].crossing)
-                tx.commit()
+        changes: dict[Work, Change] = {}
+        try:
+            with self._graph.transaction() as tx:
+                picked = Selector(self._graph, tx, works, self._limit, Counter()).select(contended)
+                self._find_restored_lines(picked)
+                lost = [rel.element for selection in picked.values() for rel in selection.rels]
+                planner = self._planner(tx, picked.values(), lost)
+                as_of = now_ms()  # after the last read, so that nothing newer is removed
+                changes = {work: planner.plan(selection) for work, selection in picked.items()}
+                after = {work: self._advance(work, picked[work], change, as_of) for work, change in changes.items()}
+                if changes := {work: change for work, change in changes.items() if change}:
+                    self._apply(tx, changes, after)
+                    # The markers are locked by now: a later attempt either waits for this commit or has made it stale.
+                    self._lease.check(work for work in changes if after[work].crossing)
+                    tx.commit()
+        except TooBig as error:
+            error.size = sum(len(change.nodes) + len(change.rels) for change in changes.values()) or None
+            raise
         for work, progress in after.items():
             work.progress = progress
         return changes
@@ -87,11 +100,11 @@ class GraphStep:
     def _find_restored_lines(self, picked: Mapping[Work, Selection]) -> None:
         """For replays: the summaries that hold a line of a fact which the original job removed."""
         askers = defaultdict(list)
-        for work in picked:
-            hashes = set(work.trail.lines)
+        for work, selection in picked.items():
+            hashes = set(_trail(work, selection).lines)
             for group, ids in work.trail.touched.items() if hashes else ():
                 for item_id in ids:
-                    askers[group, item_id].append((picked[work], hashes))
+                    askers[group, item_id].append((selection, hashes))
         for group, item_id, summary, element in self._graph.summaries(askers):
             lines = {self._hash(line): line for line in lines_of(summary)}
             for selection, hashes in askers.get((group, item_id), ()):
@@ -118,7 +131,7 @@ class GraphStep:
         return Planner(neighbours, links, self._keep)
 
     def _advance(self, work: Work, selection: Selection, change: Change, as_of: int) -> Progress:
-        before, job = work.progress, work.job
+        before, job, trail = work.progress, work.job, _trail(work, selection)
         removed = ids_of([*change.nodes, *change.rels])
         touched = {} if self._keep else ids_of(neighbour.node for neighbour in change.touched)
         ends = {neighbour.node.element for neighbour in change.touched} if touched else set()
@@ -133,13 +146,13 @@ class GraphStep:
             groups=[] if relist else selection.groups,
             protected=selection.protected,
             doubtful=before.doubtful or selection.doubtful,
-            trail_page=before.trail_page + bool(job.replay_of),
+            trail_page=before.trail_page + bool(job.replay_of and selection.last),
             rows_due=True,
             removed=removed,
-            touched=merged(touched, work.trail.touched),
-            recalled=work.trail.removed,
+            touched=merged(touched, trail.touched),
+            recalled=trail.removed,
             lines=sorted({self._hash(line) for text in texts for line in lines_of(text)}),
-            rewritten=[n.node.id for n in change.rewritten if job.replay_of and n.node.id],
+            rewritten=[n.node.id for n in change.touched if job.replay_of and n.node.id],
             crossing=any(not self._graph.layout.groups.owns(job.owner, group) for group in removed),
         )
         for name, count in change.counts().items():

@@ -66,7 +66,7 @@ class Progress(_Stored):
     touched: Ids = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     recalled: Ids = field(default_factory=dict)  # of a replay: what the original removed
-    rewritten: list[str] = field(default_factory=list)  # of a replay: ids whose summaries it has counted
+    rewritten: list[str] = field(default_factory=list)  # of a replay: ids whose summaries the graph step saw to
     shared: Ids = field(default_factory=dict)  # removed items whose rows listed other groups too
     noted: dict[str, list[str | int]] = field(default_factory=dict)  # points about to be deleted, by collection
     crossing: bool = False  # it removed items of another owner
