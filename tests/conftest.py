@@ -42,6 +42,13 @@ def service(env, collection, tmp_path_factory):
         yield service
 
 
+@pytest.fixture(scope="session")
+def idle_service(env, collection, tmp_path_factory):
+    """An API with no worker: its jobs stay queued."""
+    with Service(env, tmp_path_factory.mktemp("idle"), layout_for(collection), workers=0) as service:
+        yield service
+
+
 @pytest.fixture
 def own_service(env, collection, tmp_path_factory):
     """Starts services for this test alone. It takes `Service`'s arguments."""

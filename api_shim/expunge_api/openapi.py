@@ -44,10 +44,7 @@ NEW_BATCH = {
         "required": True,
         "content": {
             "text/csv": {"schema": {"type": "string"}, "example": "kind,user_id,dry_run\nerase_user,ada,true\n"},
-            "application/x-ndjson": {
-                "schema": {"type": "string"},
-                "example": '{"kind": "erase_user", "user_id": "ada", "dry_run": true}\n',
-            },
+            "application/x-ndjson": {"schema": {"type": "string", "description": "A job's JSON on each line"}},
             "application/json": {"schema": {"type": "array", "items": JobRequest.model_json_schema()}},
         },
     },

@@ -28,6 +28,13 @@ def eventually(check, seconds=30):
     return found
 
 
+def problem(answer):
+    """An error answer's status and code, once its shape is checked."""
+    [first, *_] = answer.json()["detail"]
+    assert first.keys() == {"loc", "msg", "type"} and first["msg"]
+    return answer.status_code, first["type"]
+
+
 def layout_for(collection):
     """The local stack's layout, on another collection and with the agent `shared` sharing the user's pool."""
     return schema.LAYOUT.replace('"memories"', f'"{collection}"').replace("agents = []", 'agents = ["shared"]')

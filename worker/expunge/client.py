@@ -49,7 +49,10 @@ class Client:
     def __init__(self, url: str, token: str, patience: float = 60) -> None:
         self.patience = patience
         timeout = httpx.Timeout(LONG_POLL + 100, connect=5)
-        self._http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=timeout)
+        headers = {"Authorization": f"Bearer {token}"}
+        # A proxy from the environment would not reach this machine's own ports.
+        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=not local)
 
     def __enter__(self) -> Self:
         return self

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from expunge.errors import Refused
 from expunge.jobs import ITEM_FIELDS, Id, IfSet, Job
@@ -13,6 +14,12 @@ from expunge_api.answers import answer, errors, refusal
 from expunge_api.calls import MAX_WAIT, Authenticated, Call
 from expunge_api.openapi import MEMORY_ROUTE, example
 
+
+class _ItemId(PathConvertor):
+    regex = "(?s:.*)"  # slashes too, and a last line break, which the usual pattern would silently drop
+
+
+register_url_convertor("item", _ItemId())
 router = APIRouter(prefix="/memories/{agent_id}", tags=["memories"])
 
 DEFAULT_WAIT = 30
@@ -44,19 +51,19 @@ def _documented(body: BaseModel) -> dict[str, Any]:
     return {"response_model": type(body), "responses": responses, "openapi_extra": MEMORY_ROUTE}
 
 
-@router.delete("/edges/{edge_id:path}", **_documented(Deleted(edge_id="edge-abc123")))
+@router.delete("/edges/{edge_id:item}", **_documented(Deleted(edge_id="edge-abc123")))
 async def delete_edge(call: Authenticated, agent_id: PathId, edge_id: PathId, graph_id: GraphId = None) -> Response:
     """Removes one fact, from whichever of the user's groups holds it."""
     return await _run(call, graph_id, kind="delete_edge", edge_id=edge_id)
 
 
-@router.delete("/nodes/{node_id:path}", **_documented(DeletedWithFacts(node_id="node-def456", facts_deleted=7)))
+@router.delete("/nodes/{node_id:item}", **_documented(DeletedWithFacts(node_id="node-def456", facts_deleted=7)))
 async def delete_node(call: Authenticated, agent_id: PathId, node_id: PathId, graph_id: GraphId = None) -> Response:
     """Removes one entity and every relationship that it has."""
     return await _run(call, graph_id, kind="delete_node", node_id=node_id)
 
 
-@router.delete("/episodes/{episode_id:path}", **_documented(DeletedWithFacts(episode_id="ep-789", facts_deleted=2)))
+@router.delete("/episodes/{episode_id:item}", **_documented(DeletedWithFacts(episode_id="ep-789", facts_deleted=2)))
 async def delete_episode(
     call: Authenticated, agent_id: PathId, episode_id: PathId, graph_id: GraphId = None
 ) -> Response:

@@ -1,0 +1,160 @@
+"""`expunge submit` and `expunge status`."""
+
+import csv
+import io
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from expunge.client import Client, Unreachable
+from expunge.errors import Explained, Refused
+from expunge.jobs import COUNTS, UNFINISHED, Batch, Counts, Job
+from expunge_ops.exits import Exit
+
+SHOWN = 10  # rows of each sort in the summary; the report has them all
+PLAIN_LINE_EVERY = 5
+HEADINGS = {
+    "failed": "Failed, and needing an operator",
+    "invalid": "Invalid, and not run",
+    "protected": "Protected, and not removed",
+    "matched_nothing": "Matched nothing (a mistyped id shows this way)",
+    "cancelled": "Cancelled",
+}
+
+
+def printable(text: str) -> str:
+    """Callers' text must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def counts_text(counts: Counts) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts if count) or "nothing"
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Takes (done, total): a bar on a terminal, and a plain line now and then elsewhere."""
+    if sys.stderr.isatty():
+        columns = what, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(what, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    printed = -float("inf")
+
+    def line(done: int, total: int) -> None:
+        nonlocal printed
+        if done == total or time.monotonic() - printed > PLAIN_LINE_EVERY:
+            printed = time.monotonic()
+            typer.echo(f"{what} {done:,} of {total:,}", err=True)
+
+    yield line
+
+
+def submit(
+    client: Client, file: Path, options: dict[str, Any], report: Path | None, timeout: float | None, as_json: bool
+) -> Exit:
+    if report and report.exists() and report.samefile(file):
+        raise Explained("--report names the batch file itself, which it would overwrite.")
+    if report:
+        report.open("a").close()  # fails now, and not after the erasure
+    key = options["key"] if options["key"] is not None else secrets.token_hex(8)
+    started = time.monotonic()
+    try:
+        batch = client.submit_batch(file, **{**options, "key": key})
+        typer.echo(f"Batch {batch.batch_id}: {batch.total:,} rows.", err=True)
+        batch = _follow(client, batch, timeout and max(0, timeout - (time.monotonic() - started)))
+    except (Unreachable, KeyboardInterrupt) as error:
+        typer.echo(
+            f"{error}\nThe batch may be running. To follow it, run this again with --key {key}".strip(), err=True
+        )
+        return Exit.TIMEOUT if timeout is not None and time.monotonic() - started > timeout - 1 else Exit.ERROR
+    clean = batch.states["succeeded"] == batch.total and not batch.matched_nothing
+    text = client.report(batch.batch_id) if report or not clean else ""
+    if report:
+        report.write_text(text, "utf-8", newline="")
+    rows = _needing_attention(text)
+    typer.echo(orjson.dumps({**batch.model_dump(mode="json"), "rows": rows}) if as_json else _summary(batch, rows))
+    if not batch.done:
+        typer.echo(f"Timed out; the batch goes on. To follow it, run this again with --key {key}", err=True)
+        return Exit.TIMEOUT
+    if rows["failed"] or rows["cancelled"]:
+        return Exit.FAILED_JOBS
+    return Exit.BAD_ROWS if rows["invalid"] or rows["protected"] else Exit.OK
+
+
+def _follow(client: Client, batch: Batch, timeout: float | None) -> Batch:
+    with progress("Rows ended:") as show, suppress(TimeoutError):
+
+        def on_progress(latest: Batch) -> None:
+            nonlocal batch
+            batch = latest
+            show(batch.total - sum(batch.states[state] for state in UNFINISHED), batch.total)
+
+        client.wait_batch(batch, timeout, on_progress)
+    return batch
+
+
+def _needing_attention(report: str) -> dict[str, list[dict[str, Any]]]:
+    rows: dict[str, list[dict[str, Any]]] = {name: [] for name in HEADINGS}
+    for row in csv.DictReader(io.StringIO(report, newline="")):
+        sort = row["state"]
+        if row["error"] == "MEMORY_NODE_PROTECTED":
+            sort = "protected"
+        elif sort in ("succeeded", "rejected") and all(row[name] == "0" for name in COUNTS):
+            sort = "matched_nothing"
+        if sort in rows:
+            rows[sort].append(
+                {"row": int(row["row"]), **{name: row[name] for name in ("reference", "job_id", "error")}}
+            )
+    return rows
+
+
+def _summary(batch: Batch, rows: dict[str, list[dict[str, Any]]]) -> str:
+    lines = []
+    for sort, found in rows.items():
+        if found:
+            lines.append(f"{HEADINGS[sort]}: {len(found):,}")
+            lines += [printable(f"  row {r['row']}  {r['reference']}  {r['error']}").rstrip() for r in found[:SHOWN]]
+            lines += [f"  and {len(found) - SHOWN:,} more; see --report"] if len(found) > SHOWN else []
+    return "\n".join([*lines, _batch_text(batch)])
+
+
+def _batch_text(batch: Batch) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in batch.states.items() if count)
+    lines = [
+        f"Batch {batch.batch_id}{'' if batch.done else ' (not done)'}: {states}",
+        f"{'Dry run; would remove' if batch.dry_run else 'Removed'}: {counts_text(batch.counts)}",
+        *([f"Succeeded with nothing to remove: {batch.matched_nothing:,}"] if batch.matched_nothing else []),
+        *([printable(f"Ignored columns: {', '.join(batch.ignored_columns)}")] if batch.ignored_columns else []),
+    ]
+    return "\n".join(lines)
+
+
+def _job_text(job: Job) -> str:
+    fields = job.model_dump(mode="json", exclude_none=True) | {"counts": counts_text(job.counts)}
+    if job.error:
+        fields["error"] = f"{job.error.code}: {job.error.message}"
+    return "\n".join(printable(f"{name:12} {value}") for name, value in fields.items())
+
+
+def show_status(client: Client, name: str, as_json: bool) -> None:
+    found: Job | Batch
+    try:
+        found = client.job(name) if name.startswith("j") or "-" in name else client.batch(name)
+    except Refused as error:
+        if error.status != 404:
+            raise
+        raise Explained(f"No job or batch has the id {printable(name)}, or it has expired.") from None
+    typer.echo(
+        found.model_dump_json() if as_json else _job_text(found) if isinstance(found, Job) else _batch_text(found)
+    )

@@ -1,0 +1,125 @@
+"""`expunge audit export` and `expunge audit verify`. Both hold one page at a time."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import orjson
+
+from expunge.audit import Head, Untrusted, Verifier, summary_of
+from expunge.errors import Explained
+
+if TYPE_CHECKING:
+    from expunge.client import Client
+
+LONGEST_LINE = 1 << 20  # an entry is a few kilobytes at most
+
+
+def export(client: "Client", out: BinaryIO) -> None:
+    """The head is read first, so the export is whole up to it however the stream grows meanwhile."""
+    head, after = client.request("GET", "/audit/head").json(), 0
+    while after < head["seq"]:
+        entries = orjson.loads(client.request("GET", "/audit", {"after": after, "limit": 1000}).content)["entries"]
+        out.writelines(orjson.dumps(entry) + b"\n" for entry in entries if entry["seq"] <= head["seq"])
+        after = entries[-1]["seq"] if entries else head["seq"]
+    out.write(orjson.dumps({"head": head["head"]}) + b"\n")
+
+
+class Chain:
+    """Follows an export entry by entry."""
+
+    def __init__(self, verifier: Verifier, saved: Head | None) -> None:
+        self._verifier, self._saved = verifier, saved
+        self.head = Head()
+        self._signed_up_to = 0
+
+    def follow(self, lines: Iterable[Any]) -> None:
+        closed = False
+        for line in lines:
+            seq = self.head.seq + 1
+            if closed:
+                raise Untrusted(f"Entry {seq} is bad: it comes after the signed head.")
+            if closed := isinstance(line, dict) and line.keys() == {"head"}:
+                self._meet(self._head(line["head"], seq) if line["head"] else Head())
+            else:
+                self._extend(line, seq)
+        if not closed:
+            raise Untrusted(f"Entry {self.head.seq + 1} or the signed head is missing: the file was cut short.")
+        if self._saved and self._saved.seq > self.head.seq:
+            raise Untrusted(f"Entry {self.head.seq + 1} is missing: the saved head reaches to {self._saved.seq}.")
+
+    def _extend(self, entry: Any, seq: int) -> None:
+        try:
+            if not isinstance(entry, dict) or not isinstance(receipt := entry.get("receipt"), str):
+                raise Untrusted("its line is not an entry")
+            if entry.get("seq") != seq:
+                raise Untrusted("it is missing or out of order")
+            repeated = summary_of(self._verifier.receipt(receipt))
+            self.head, signed = self.head.extend(receipt), entry.pop("head", None)
+            if entry.get("hash") != self.head.hash:
+                raise Untrusted("its hash does not follow from the entry before")
+            if entry != {"seq": seq, **repeated, "receipt": receipt, "hash": self.head.hash}:
+                raise Untrusted("its fields differ from its receipt")
+        except Untrusted as error:
+            raise Untrusted(f"Entry {seq} is bad: {error}.") from None
+        if signed is not None:
+            self._meet(self._head(signed, seq))
+        if self._saved and self._saved.seq == seq and self._saved != self.head:
+            raise Untrusted(f"Entry {seq} or an earlier one is bad: the chain differs from the saved head.")
+
+    def _head(self, token: object, seq: int) -> Head:
+        try:
+            return self._verifier.head(str(token))
+        except Untrusted as error:
+            raise Untrusted(f"Entry {min(seq, self._signed_up_to + 1)} is not vouched for: {error}.") from None
+
+    def _meet(self, signed: Head) -> None:
+        """Someone who recomputes the hashes cannot sign them, so the fault lies since the last head that held."""
+        first, last = self._signed_up_to + 1, self.head.seq
+        if signed != self.head and first > last:
+            raise Untrusted(f"Entry {first} is missing: the signed head is for {signed.seq} entries.")
+        if signed != self.head:
+            where = f"Entry {first}" + (f", or one up to {last}," if last > first else "")
+            raise Untrusted(f"{where} is bad: the chain differs from its signed head.")
+        self._signed_up_to = last
+
+
+def _lines(file: BinaryIO) -> Iterator[Any]:
+    while line := file.readline(LONGEST_LINE):
+        if line := line.removeprefix(codecs.BOM_UTF8).strip():
+            try:
+                yield orjson.loads(line)
+            except orjson.JSONDecodeError:
+                yield None
+
+
+def _trusted_keys(path: Path) -> Verifier:
+    try:
+        keys = orjson.loads(path.read_text("utf-8-sig"))["keys"]
+        return Verifier(key["x"] for key in keys if key.get("crv") == "Ed25519")
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise Explained(f"{path} is not a key set as /.well-known/jwks.json gives it.") from None
+
+
+def _saved_head(path: Path, verifier: Verifier) -> Head:
+    """The last token in the file, so an answer of /audit/head serves as well as an earlier export."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4096))
+        tokens = re.findall(rb"[\w-]+\.[\w-]+\.[\w-]{86}", file.read())
+    if not tokens:
+        raise Explained(f"{path} holds no signed head. Save the answer of /audit/head, or name an earlier export.")
+    try:
+        return verifier.head(tokens[-1].decode())
+    except Untrusted as error:
+        raise Untrusted(f"The saved head cannot be used: {error}.") from None
+
+
+def verify(export: Path, jwks: Path, head: Path | None) -> str:
+    verifier = _trusted_keys(jwks)
+    chain = Chain(verifier, _saved_head(head, verifier) if head else None)
+    with export.open("rb") as file:
+        chain.follow(_lines(file))
+    tail = "It reaches the saved head." if head else "Only --head would show a tail that was cut off."
+    return f"OK: {chain.head.seq:,} entries, each signed, in an unbroken chain. {tail}"

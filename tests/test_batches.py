@@ -1,0 +1,225 @@
+"""Batches, from the file to the report."""
+
+import csv
+import hashlib
+import io
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import redis
+
+from expunge.ledger import scripts
+from tests.support.command import environment, expunge
+from tests.support.proxy import Proxy
+from tests.support.service import ZERO, eventually, problem
+
+CSV = {"Content-Type": "text/csv"}
+
+
+def report(service, batch_id):
+    return list(csv.DictReader(io.StringIO(service.client.report(batch_id), newline="")))
+
+
+def users_file(users):
+    return ("user_id\n" + "".join(f"{user}\n" for user in users)).encode()
+
+
+def test_each_row_has_its_outcome_and_the_report_adds_up(service, memory):
+    ada, bob, zeros = memory.name("ada"), memory.name("bob"), memory.name("00742")
+    before = memory.scope(f"{ada}__chat").scope(f"{bob}__chat").scope(f"{zeros}__chat").save().snapshot()
+    body = (
+        "\ufeffErasures, week 1\r\nTicket;Customer;Kind;Agent ID;Email\r\n"
+        f"T-1; {ada} ;;;private@example.com\r\n;;;;\r\n"
+        f"T-2;{ada};;;\r\nT-3;{bob};erase_user;chat;\r\nT-4;{bob};clear;;\r\n"
+        f"=1+1;{zeros};Clear;chat;\r\nT-6;{bob}x;;;\r\nT-7;a__b;;;\r\nT-8;{bob};forget;;\r\n"
+    )
+    params = {"kind": "erase_user", "column": ["user_id:Customer", "reference:Ticket"]}
+
+    answer = service.http.post("/batches", params=params, content=body.encode(), headers=CSV)
+    assert answer.status_code == 202
+    batch = service.http.get(answer.headers["Location"], params={"wait": 60}).json()
+    rows = report(service, batch["batch_id"])
+
+    assert (batch["total"], batch["done"], batch["matched_nothing"], batch["ignored_columns"]) == (
+        8,
+        True,
+        2,
+        ["Email"],
+    )
+    assert {state: n for state, n in batch["states"].items() if n} == {"succeeded": 4, "invalid": 4}
+    assert [(r["row"], r["reference"], r["state"], r["facts"]) for r in rows] == [
+        ("1", "T-1", "succeeded", "2"),
+        ("2", "T-2", "succeeded", "0"),
+        ("3", "T-3", "invalid", "0"),
+        ("4", "T-4", "invalid", "0"),
+        ("5", "'=1+1", "succeeded", "2"),
+        ("6", "T-6", "succeeded", "0"),
+        ("7", "T-7", "invalid", "0"),
+        ("8", "T-8", "invalid", "0"),
+    ]
+    assert [rows[2]["error"], rows[3]["error"]] == [
+        "line 6: erase_user takes no agent_id",
+        "line 7: clear needs agent_id",
+    ]
+    assert {name: sum(int(row[name]) for row in rows) for name in ZERO} == batch["counts"]
+    assert memory.snapshot() == {key: item for key, item in before.items() if item["group_id"] == f"{bob}__chat"}
+    assert sum(batch["counts"].values()) == len(before) - len(memory.snapshot())
+    assert rows[0]["receipt"] == service.client.receipt(rows[0]["job_id"])
+    assert "private@" not in str(service.redis.hgetall(f"{service.prefix}:job:{rows[0]['job_id']}"))
+
+
+def test_a_dry_run_overrides_every_row_and_previews_each_alone(service, memory):
+    ada = memory.name("ada")
+    before = memory.scope(f"{ada}__chat").save().snapshot()
+    rows = [{"kind": "erase_user", "user_id": ada, "dry_run": False}] * 2
+
+    batch = service.client.wait_batch(service.client.submit_batch(rows, dry_run=True))
+
+    assert (batch.counts.facts, batch.counts.overlay_rows, batch.states["succeeded"]) == (4, 10, 2)
+    assert memory.snapshot() == before
+    assert list(service.client.audit(user_id=ada)) == []
+
+
+def test_a_kind_is_never_guessed_and_an_id_is_never_a_number(idle_service):
+    rows = [
+        {"user_id": "ada"},
+        {"kind": "erase_user", "user_id": 742},
+        {"kind": "clear", "user_id": "ada", "agent_id": ""},
+    ]
+    batch = idle_service.http.post("/batches", json=rows).json()
+
+    assert (batch["done"], batch["states"]["invalid"]) == (True, 3)
+    assert [row.error.split()[0] for row in idle_service.client.invalid_rows(batch["batch_id"])] == [
+        "the",
+        "user_id:",
+        "agent_id:",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "media_type", "expected"),
+    [
+        (b"", "text/csv", (422, "INVALID_FILE")),
+        (b"user_id\n\xc5se\n", "text/csv", (422, "INVALID_FILE")),
+        (b"user_id\nada\n", "application/pdf", (415, "UNSUPPORTED_MEDIA_TYPE")),
+        (users_file(range(100_001)), "text/csv", (413, "TOO_MANY_ROWS")),
+    ],
+    ids=["empty", "not UTF-8", "not a table", "too long"],
+)
+def test_a_bad_file_starts_nothing(idle_service, body, media_type, expected):
+    before = idle_service.client.stats().jobs
+    answer = idle_service.http.post("/batches?kind=erase_user", content=body, headers={"Content-Type": media_type})
+    assert problem(answer) == expected
+    assert idle_service.client.stats().jobs == before
+
+
+def test_the_same_file_and_key_give_one_batch_whatever_happens_to_the_api(own_service, env):
+    with Proxy(env["EXPUNGE_REDIS_URL"]) as proxy:
+        service = own_service(workers=0, redis_url=proxy.url)
+        body, total = users_file(f"user{n}" for n in range(3000)), 0
+
+        def send(key, content=body):
+            return service.http.post(
+                "/batches?kind=erase_user", content=content, headers={**CSV, "Idempotency-Key": key}
+            )
+
+        # Killed while it stores the rows, and again while it turns the accepted ones into jobs.
+        admit = hashlib.sha1(scripts.sources()["admit"].encode()).hexdigest().encode()
+        for key, moment, accepted in [("storing", b'"offset":', False), ("admitting", admit, True)]:
+            with ThreadPoolExecutor(2) as pool:
+                held = proxy.on(moment, "hold_request", skip=3)
+                doomed = pool.submit(send, key)
+                held.wait()
+                service.api.kill()
+                held.discard()
+                with pytest.raises(httpx.TransportError):
+                    doomed.result()
+                service.api.start()
+                assert len(service.http.get("/batches").json()["batches"]) == total + accepted
+                first, second = pool.map(send, [key, key])
+            total += 1
+            assert first.json()["batch_id"] == second.json()["batch_id"]
+            assert service.client.stats().jobs["queued"] == 3000 * total
+        assert problem(send("storing", body + b"one-more\n")) == (422, "IDEMPOTENCY_KEY_REUSED")
+        service.redis = redis.Redis.from_url(env["EXPUNGE_REDIS_URL"])
+
+
+def test_a_cancelled_batch_tells_erased_rows_from_untouched_ones(own_service, memory, env):
+    users = [memory.name(f"user{n}") for n in range(300)]
+    for user in users:
+        memory.entity(f"{user}__chat")
+    memory.save()
+    service = own_service(workers=0)
+    batch = service.client.submit_batch({"kind": "clear", "user_id": user, "agent_id": "chat"} for user in users)
+
+    with Proxy(env["EXPUNGE_QDRANT_URL"]) as proxy:
+        held = proxy.on(users[150].encode(), "hold_request")
+        service.new_worker(qdrant_url=proxy.url, concurrency=1).start()
+        held.wait()
+        partway = service.client.batch(batch.batch_id)
+        service.client.cancel_batch(batch.batch_id)
+        held.release()
+        batch = service.client.wait_batch(batch, 60)
+
+    assert not partway.done and 0 < partway.states["succeeded"] == partway.counts.entities <= 150
+    assert 0 < batch.states["cancelled"] == 300 - batch.states["succeeded"]
+    rows = zip(users, report(service, batch.batch_id), strict=True)
+    assert {group for group, _ in memory.graph()} == {
+        f"{user}__chat" for user, row in rows if row["state"] == "cancelled"
+    }
+
+
+def test_submit_tells_its_outcomes_apart_and_retry_resumes_the_failed_rows(service, memory, stores, tmp_path):
+    ada, bob = memory.name("ada"), memory.name("bob")
+    memory.scope(f"{ada}__chat").scope(f"{bob}__chat").entity(f"{bob}__b__c", row=False)
+    memory.save()
+    file, saved = tmp_path / "rows.csv", tmp_path / "report.csv"
+
+    def submit(text, *options, encoding="utf-8"):
+        file.write_text(text, encoding)
+        return expunge(service.env, "submit", file, "--kind", "erase_user", *options)
+
+    fine = submit(
+        f"user_id,reference\n{ada},Ä-1\n{ada}x,T-\x1b2\n", "--report", saved, "--encoding", "cp1252", encoding="cp1252"
+    )
+    assert fine.returncode == 0
+    assert fine.stdout.startswith("Matched nothing") and "row 2  T-\\x1b2" in fine.stdout and "facts 2," in fine.stdout
+    assert [row["reference"] for row in csv.DictReader(saved.open(encoding="utf-8"))] == ["Ä-1", "T-\x1b2"]
+    assert submit(f"user_id,agent_id\n{ada},chat\n").returncode == 3
+    refused = submit("user_id\n")
+    assert (refused.returncode, refused.stderr[:7]) == (1, "error: ")
+    assert submit(f"user_id\n{bob}\n", "--report", tmp_path / "no" / "folder.csv").returncode == 1
+    assert len(memory.graph()) == 13
+
+    failed = submit(f"user_id\n{bob}\n", "--json")
+    summary = json.loads(failed.stdout)
+    assert (failed.returncode, summary["rows"]["failed"][0]["error"]) == (4, "AMBIGUOUS_SCOPE")
+    stores.cypher("MATCH (n:Entity {group_id: $group}) DELETE n", group=f"{bob}__b__c")
+    batch = service.client.wait_batch(service.client.retry_batch(summary["batch_id"]))
+    assert (batch.states["succeeded"], batch.states["failed"], batch.counts.facts) == (1, 0, 2)
+    assert "1 succeeded" in expunge(service.env, "status", batch.batch_id).stdout
+    assert json.loads(expunge(service.env, "status", f"{batch.batch_id}-1", "--json").stdout)["user_id"] == bob
+    assert expunge(service.env, "status", "j0").returncode == 1
+
+
+def test_submit_times_out_and_rides_out_an_api_restart(own_service, memory, tmp_path):
+    service, file = own_service(workers=0), tmp_path / "rows.jsonl"
+    memory.scope(memory.name("ada__chat")).save()
+    file.write_text(json.dumps({"kind": "erase_user", "user_id": memory.name("ada")}))
+    assert expunge(service.env, "submit", file, "--timeout", "0.2", "--dry-run").returncode == 5
+
+    command = [sys.executable, "-m", "expunge_ops", "submit", str(file), "--json"]
+    with subprocess.Popen(command, env=environment(service.env), stdout=subprocess.PIPE) as process:
+        eventually(lambda: service.client.stats().jobs["queued"] == 2)
+        service.api.kill()
+        service.new_worker().start()
+        service.api.start()
+        summary = json.loads(process.communicate(timeout=60)[0])
+
+    assert (process.returncode, summary["counts"]["facts"]) == (0, 2)
+    assert len(service.http.get("/batches").json()["batches"]) == 2
+    assert memory.snapshot() == {}
