@@ -8,6 +8,9 @@ from contextlib import suppress
 import orjson
 import structlog
 
+# A library says the same thing at each try for as long as an outage lasts.
+REPEAT_AFTER = 300
+
 
 class _Stderr:
     """Writes with no lock, so that a process forked in the middle of a line cannot inherit one that is held."""
@@ -22,7 +25,15 @@ class _Stderr:
 class _Libraries(logging.Handler):
     """Passes on a library's message template alone: its arguments can quote ids and values."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_until: dict[tuple[str, int], float] = {}
+
     def emit(self, record: logging.LogRecord) -> None:
+        place = record.pathname, record.lineno
+        if record.created < self._quiet_until.get(place, 0):
+            return
+        self._quiet_until[place] = record.created + REPEAT_AFTER
         error = record.exc_info[1] if record.exc_info else None
         fields = {"logger": record.name, "message": str(record.msg), **(describe(error) if error else {})}
         structlog.get_logger().warning("library_warning", **fields)

@@ -1,11 +1,10 @@
 """The one pipeline that every kind of job goes through."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from expunge.layout import Layout
 from expunge.settings import WorkerSettings
-from expunge_worker.faults import Outage, TooBig
+from expunge_worker.faults import TooBig
 from expunge_worker.graph import Graph
 from expunge_worker.graph_step import GraphStep
 from expunge_worker.lease import Lease
@@ -17,11 +16,10 @@ from expunge_worker.work import Progress, Work
 
 class Eraser:
     def __init__(self, settings: WorkerSettings, layout: Layout, lease: Lease) -> None:
-        self._layout = layout
-        self._graph, self._overlay = Graph(settings, layout), Overlay(settings)
+        self._graph = Graph(settings, layout)
         self._markers = Markers(self._graph, settings.redis_prefix)
         self._graph_step = GraphStep(self._graph, self._markers, lease, settings)
-        self._overlay_step = OverlayStep(self._overlay, self._graph, lease)
+        self._overlay_step = OverlayStep(Overlay(settings), self._graph, lease)
 
     def resume(self, works: Sequence[Work]) -> None:
         self._graph.prepare()
@@ -31,10 +29,7 @@ class Eraser:
         """One graph transaction for the jobs, and then its rows. That is all of a job within the atomic limit."""
         if len(works) > 1 and any(work.progress.slice for work in works):
             raise TooBig
-        # A layout that does not fit must delete nothing, but an overlay that is down must not hold up the graph.
-        with suppress(Outage):
-            for table in self._layout.overlay:
-                self._overlay.check(table, timeout=1)
+        self._overlay_step.check(works)
         if real := [work for work in works if not work.job.dry_run]:
             self._graph_step.run(real)
             self._overlay_step.run(real)

@@ -32,6 +32,8 @@ class Conflict(Busy):
 class TooBig(Busy):
     """Nothing was committed. Split the group, or slice the job."""
 
+    size: int | None = None  # the items that the transaction was removing, if it got that far
+
     def __init__(self) -> None:
         super().__init__("Neo4j has no memory to spare for even a small transaction. The job tries again.")
 

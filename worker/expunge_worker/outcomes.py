@@ -20,6 +20,8 @@ log = structlog.get_logger()
 
 ALONE = 2  # the strain at which the ledger gives a job a task to itself
 MAX_FAULTS = 3
+# Jobs stay parked while a store's probe fails. After this many tries the store is up, and their group is the suspect.
+SUSPECT_WAITS = 4
 # The first two are in groups, where another job may be to blame.
 MAX_CRASHES = 5
 KEEPS = {
@@ -91,7 +93,8 @@ class Outcomes:
         elif isinstance(trouble, Outage):
             progress.waiting_since, progress.waits = error.since, progress.waits + 1
             delay = min(100 * 2 ** min(progress.waits, 10), 5000)
-            self._put_back(work, error, delay=delay, strain=work.strain + isinstance(trouble, Busy))
+            suspect = isinstance(trouble, Busy) or (not alone and progress.waits >= SUSPECT_WAITS)
+            self._put_back(work, error, delay=delay, strain=work.strain + suspect)
         elif isinstance(trouble, Fault) and progress.faults + 1 < MAX_FAULTS:
             progress.faults += 1
             self._put_back(work, error, delay=500 * progress.faults, strain=ALONE)

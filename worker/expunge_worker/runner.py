@@ -105,7 +105,7 @@ class Runner:
                 done.stepped(work)
             return True
         except TooBig as error:
-            if len(group) > 1 or self._slice(group[0]):
+            if len(group) > 1 or self._slice(group[0], error.size):
                 return False
             trouble: Trouble = error
         except Trouble as error:
@@ -136,12 +136,16 @@ class Runner:
             done.end(work, "failed", outcomes.error_of(Trouble(refusal.code, str(refusal))))
         return work not in done.by_work
 
-    def _slice(self, work: Work) -> bool:
-        """Gives the job smaller transactions, if they can be any smaller. A slice reads up to four lists that long."""
+    def _slice(self, work: Work, tried: int | None = None) -> bool:
+        """Gives the job smaller transactions, if they can be any smaller. A slice reads up to four lists that long.
+
+        `tried` is the size of one that Neo4j refused. A tiny one is not to blame for that, so it waits and stays whole.
+        """
         size, limit = work.progress.slice, self._settings.atomic_limit
-        if size is not None and size <= SMALLEST_SLICE:
+        if any(known is not None and known <= SMALLEST_SLICE for known in (size, tried)):
             return False
-        work.progress.slice = size // 2 if size else limit if work.job.dry_run else limit // 4
+        size = size // 2 if size else limit if work.job.dry_run else limit // 4
+        work.progress.slice = min(size, tried // 4) if tried else size
         return True
 
     def _settle(self, lane: str, done: Outcomes, ring: bool) -> None:

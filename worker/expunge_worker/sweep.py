@@ -31,9 +31,12 @@ PROBE_TIMEOUT = 5
 
 
 class Watch:
-    """Probes one store in a thread of its own, since a frozen store never answers."""
+    """Probes one store in a thread of its own, since a frozen store never answers.
 
-    def __init__(self, store: str, probe: Callable[[], object]) -> None:
+    A probe that has more to do returns true, so that a long chore does not look like silence.
+    """
+
+    def __init__(self, store: str, probe: Callable[[], bool | None]) -> None:
         self.store, self._probe = store, probe
         self._trouble: Trouble | None = None
         self._since: str | None = None
@@ -42,8 +45,9 @@ class Watch:
 
     def _run(self) -> None:
         while True:
+            more = None
             try:
-                self._probe()
+                more = self._probe()
                 self._trouble = None
             except (Busy, RedisError):
                 pass  # says nothing about this store
@@ -52,7 +56,7 @@ class Watch:
             except Exception as error:
                 self._trouble = Outage(self.store, f"The store's answer is not understood ({type(error).__name__}).")
             self._answered = time.monotonic()
-            time.sleep(2 * INTERVAL)
+            time.sleep(0 if more else 2 * INTERVAL)
 
     def trouble(self) -> Trouble | None:
         silent = time.monotonic() - self._answered > PROBE_TIMEOUT + 2 * INTERVAL
@@ -79,17 +83,23 @@ class Sweeper:
         self._graph, self._overlay = Graph(settings, layout), Overlay(settings)
         self._markers = Markers(self._graph, settings.redis_prefix)
         self._verifier = Verifier(settings.public_keys)
-        probes = {"neo4j": self._probe_graph, "qdrant": self._probe_overlay, "redis": self._probe_chain}
-        self._watches = [Watch(store, probe) for store, probe in probes.items()]
+        self._watches = [
+            Watch("neo4j", self._probe_graph),
+            Watch("qdrant", self._probe_overlay),
+            Watch("redis", self._probe_chain),
+        ]
+        self._leases: list[str] = []
+        self._bells: list[str] = []
         self._first_seen: dict[str, float] = {}
-        self._bells_heard = time.monotonic()
+        self._ticked = time.monotonic()
+        self._excused_until = 0.0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True, name="sweep")
         self._thread.start()
 
     def tick(self) -> None:
         """Called from Celery's event loop, to show that it turns."""
-        self._bells_heard = time.monotonic()
+        self._ticked = time.monotonic()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -97,10 +107,9 @@ class Sweeper:
         with suppress(RedisError):
             self._claims.redis.hdel(f"{self._claims.prefix}:workers", self._worker)
 
-    def _probe_graph(self) -> None:
+    def _probe_graph(self) -> bool:
         self._graph.prepare()
-        while self._markers.drop_spent(self._claims, self._retention):
-            pass
+        return self._markers.drop_spent(self._claims, self._retention)
 
     def _probe_overlay(self) -> None:
         for table in self._layout.overlay:
@@ -114,40 +123,49 @@ class Sweeper:
             raise broken_chain(error) from None
 
     def _run(self) -> None:
-        leases: list[str] = []
         failing, more = False, True
         while not self._stopping.wait(0.005 if more else INTERVAL):
             try:
-                leases, more = self._sweep(leases)
+                more = self._sweep()
                 failing = False
             except Exception as error:
                 if not failing:
                     log.warning("sweep_failed", **logs.describe(error))
                 failing, more = True, False
+                self._excuse()
 
-    def _sweep(self, leases: list[str]) -> tuple[list[str], bool]:
+    def _excuse(self) -> None:
+        """Without Redis no task can renew its lease or take a bell, and neither a job nor the worker is to blame."""
+        self._excused_until = time.monotonic() + self._settings.lease_seconds + 4 * INTERVAL
+        self._first_seen = {}
+        self.tick()
+
+    def _sweep(self) -> bool:
         found = self._claims.run(
             "sweep",
             worker=self._worker,
             health=self._health(),
             stores_up=not any(isinstance(watch.trouble(), Outage) for watch in self._watches),
-            dead=abandoned(leases, self._worker),
+            dead=abandoned(self._leases, self._worker),
+            excused=time.monotonic() < self._excused_until,
             replay_after=self._settings.replay_after * 1000,
             retention=self._retention,
             silence=records.SILENCE,
         )
         if found["rescued"]:
             log.warning("jobs_rescued", jobs=len(found["rescued"]), job_id=found["rescued"][0])
-        return list(found["leases"]), found["more"]
+        self._leases, self._bells = list(found["leases"]), list(found["bells"])
+        return bool(found["more"])
 
     def _health(self) -> str:
-        now = time.monotonic()
-        self._first_seen = {task: self._first_seen.get(task, now) for task in self._tasks()}
+        """A worker is stuck when its loop does not turn, a task does not end, or a bell is not taken."""
+        now, tasks = time.monotonic(), self._tasks()
+        self._first_seen = {name: self._first_seen.get(name, now) for name in (*tasks, *self._bells)}
         health = {
             "host": self._settings.worker_name,
             "processes": self._settings.concurrency,
-            "busy": len(self._first_seen),
-            "stuck": now - min([self._bells_heard, *self._first_seen.values()]) > self._settings.stuck_after,
+            "busy": len(tasks),
+            "stuck": now - min([self._ticked, *self._first_seen.values()]) > self._settings.stuck_after,
             "stores": {watch.store: watch.health().model_dump() for watch in self._watches},
         }
         return orjson.dumps(health).decode()

@@ -6,9 +6,12 @@ import signal
 from functools import cache
 from typing import Any
 
+import billiard
+import celery.apps.worker
 import structlog
 from celery import Celery, signals
 from celery.worker import state
+from celery.worker.consumer import Consumer
 from kombu import Queue
 from redis import RedisError
 
@@ -26,6 +29,12 @@ log = structlog.get_logger()
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
+class _Consumer(Consumer):
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own logs each try and backs off to 30 s, which jobs would go on waiting after Redis is back."""
+        return conn.ensure_connection(interval_start=1, interval_step=0, interval_max=1, callback=state.maybe_shutdown)
+
+
 def make_app(settings: WorkerSettings, layout: Layout, worker: str) -> Celery:
     app = Celery("expunge", broker=settings.redis_url, set_as_current=False)
     timeout = scripts.REDIS_TIMEOUT
@@ -38,6 +47,9 @@ def make_app(settings: WorkerSettings, layout: Layout, worker: str) -> Celery:
         # The last resort for a process that hangs while its lease is still being renewed.
         task_time_limit=5 * settings.stuck_after,
         worker_concurrency=settings.concurrency,
+        worker_consumer=_Consumer,
+        # A dead process's task keeps its place for this long, in the hope of a result that nothing here reads.
+        worker_lost_wait=0.1,
         worker_prefetch_multiplier=1,
         worker_enable_remote_control=False,
         worker_enable_prefetch_count_reduction=False,
@@ -78,6 +90,12 @@ def _check_ledger(settings: WorkerSettings) -> None:
     scripts.check_durability(info)
 
 
+def _keep_log_to_json(**_: Any) -> None:
+    """Stands in for Celery's set-up of logging. Both it and its pool would write some lines past ours."""
+    billiard.get_logger().propagate = True
+    celery.apps.worker.safe_say = lambda *_, **__: log.info("worker_stopping")  # type: ignore[attr-defined]
+
+
 def serve(settings: WorkerSettings, layout: Layout) -> None:
     logs.configure()
     _check_ledger(settings)
@@ -87,10 +105,12 @@ def serve(settings: WorkerSettings, layout: Layout) -> None:
     def start_sweeping(sender: Any, **_: Any) -> None:
         sweepers.append(Sweeper(settings, layout, worker, lambda: list(state.requests)))
         sender.timer.call_repeatedly(0.5, sweepers[0].tick)
+        # Celery can miss a process's death, and by itself looks again only after five seconds.
+        sender.timer.call_repeatedly(0.25, sender.pool.maintain_pool)
         log.info("worker_started", worker=worker, processes=settings.concurrency)
 
     signals.worker_ready.connect(start_sweeping, weak=False)
-    signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from setting up its own
+    signals.setup_logging.connect(_keep_log_to_json)
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     try:
         make_app(settings, layout, worker).start(["--quiet", "worker", "--pool=prefork", *quiet])

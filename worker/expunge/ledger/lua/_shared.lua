@@ -7,6 +7,7 @@ local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local FORMAT = 1
 local LANES = {'interactive', 'bulk'}
+local STARTED = 1e13 -- more than any job's place
 
 local function hash(key)
   local flat, fields = call('HGETALL', key), {}
@@ -72,7 +73,7 @@ local function offer(owner, place)
   for _, other in ipairs(LANES) do
     if other ~= lane then call('ZREM', P .. 'ready:' .. other, owner) end
   end
-  if lane then call('ZADD', P .. 'ready:' .. lane, place and place(lane) or first[2], owner) end
+  if lane then call('ZADD', P .. 'ready:' .. lane, place and place(lane) or first[2] % STARTED, owner) end
 end
 
 local function free(owner, place)
@@ -85,6 +86,10 @@ local function enqueue(job)
   if job.urgent then call('HINCRBY', P .. 'urgent', job.owner, 1) end
   offer(job.owner)
 end
+
+-- A retry or a batch's late row has an early place. It must not overtake a job that is half done, whose rows it would
+-- take for orphans and count a second time.
+local function keep_ahead(job) call('ZADD', P .. 'queue:' .. job.owner, 'XX', job.n - STARTED, job.id) end
 
 local function dequeue(job)
   call('ZREM', P .. 'queue:' .. job.owner, job.id)

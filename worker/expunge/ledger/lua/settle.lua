@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
 -- Ends a lease. Each of its jobs ends, or goes back to wait. Audit entries are appended in the same step.
 -- In: token, lane, ring, totals, jobs (see Outcome in claims.py); with entries, also head (the one that they extend)
--- and new_head. Out: 'ok', 'lost' (also for a repeat), or 'moved' if the head is no longer the same.
-if not call('ZSCORE', P .. 'leases', input.token) then return reply('lost') end
+-- and new_head. Out: 'ok', 'lost', or 'moved' if the head is no longer the same.
+local settled = P .. 'settled:' .. input.token
+if not call('ZSCORE', P .. 'leases', input.token) then return reply(call('GET', settled) or 'lost') end
 if input.new_head and (call('GET', P .. 'audit:head') or '') ~= input.head then return reply('moved') end
 
 local function append(entry)
@@ -53,6 +54,7 @@ end
 local function put_back(job, outcome)
   local key = P .. 'job:' .. job.id
   call('HSET', key, 'result', outcome.result, 'progress', outcome.progress, 'strain', outcome.strain)
+  keep_ahead(job)
   if outcome.paused then call('HSET', key, 'paused', 1) end
   if outcome.advanced then call('HDEL', key, 'crashes') end
 end
@@ -92,6 +94,7 @@ for owner, waiting in pairs(owners) do
 end
 call('DEL', P .. 'lease:' .. input.token)
 call('ZREM', P .. 'leases', input.token)
+call('SET', settled, 'ok', 'EX', 20) -- outlasts the client's repeats
 if input.new_head then
   call('SET', P .. 'audit:head', input.new_head)
   topics[#topics + 1] = 'audit'

@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
 -- One bounded pass over all that is driven by time, and a worker's heartbeat.
--- In: worker, health (JSON), stores_up, dead (tokens of processes known to be gone), replay_after, retention and
--- silence (ms). Out: rescued (job ids), more (whether to sweep again at once), leases (all tokens).
+-- In: worker, health (JSON), stores_up, dead (tokens of processes known to be gone), excused (Redis was away, so a
+-- lease that ran out is no crash), replay_after, retention and silence (ms).
+-- Out: rescued (job ids), more (whether to sweep again at once), leases (all tokens), bells (those not yet taken).
 local PASS = 250
 local rescued, more = {}, false
 
@@ -12,11 +13,15 @@ local function older(key, age)
   return found
 end
 
-local function rescue(token)
+local function rescue(token, excused)
   for _, id in ipairs(cjson.decode(call('GETDEL', P .. 'lease:' .. token) or '[]')) do
-    call('HINCRBY', P .. 'job:' .. id, 'crashes', 1)
-    call('HINCRBY', P .. 'job:' .. id, 'strain', 1)
-    free(load(id, 'owner').owner)
+    if not excused then
+      call('HINCRBY', P .. 'job:' .. id, 'crashes', 1)
+      call('HINCRBY', P .. 'job:' .. id, 'strain', 1)
+    end
+    local job = load(id, 'owner', 'n')
+    keep_ahead(job)
+    free(job.owner)
     rescued[#rescued + 1] = id
   end
 end
@@ -43,8 +48,11 @@ local function expire(id)
   call('UNLINK', P .. 'job:' .. id)
 end
 
-for _, token in ipairs(input.dead) do call('ZADD', P .. 'leases', 'XX', 0, token) end
-for _, token in ipairs(older('leases', 0)) do rescue(token) end
+for _, token in ipairs(input.dead) do
+  call('ZREM', P .. 'leases', token)
+  rescue(token, false)
+end
+for _, token in ipairs(older('leases', 0)) do rescue(token, input.excused) end
 -- While a store is down its jobs stay parked, so an outage costs one try each and writes nothing more.
 if input.stores_up then
   for _, owner in ipairs(older('due', 0)) do free(owner) end
@@ -53,10 +61,14 @@ for _, id in ipairs(older('replays', input.replay_after)) do replay(id) end
 for _, id in ipairs(older('ended', input.retention)) do expire(id) end
 local batch = call('SRANDMEMBER', P .. 'admitting')
 more = batch and admit(batch) or more
-for _, lane in ipairs(LANES) do ring(lane) end
+local bells = {}
+for _, lane in ipairs(LANES) do
+  bells[#bells + 1] = call('LINDEX', P .. 'bell:' .. lane, -1) or nil
+  ring(lane)
+end
 
 call('HSET', P .. 'workers', input.worker, cjson.encode({v = FORMAT, at = now, health = input.health}))
 for name, beat in pairs(hash(P .. 'workers')) do
   if cjson.decode(beat).at < now - input.silence then call('HDEL', P .. 'workers', name) end
 end
-return reply({rescued = rescued, more = more, leases = call('ZRANGE', P .. 'leases', 0, -1)})
+return reply({rescued = rescued, more = more, leases = call('ZRANGE', P .. 'leases', 0, -1), bells = bells})
