@@ -21,6 +21,7 @@ ACTIONS = (
     "drop_request",  # close the connection; the server never gets the request
     "drop_reply",  # the server acts, then the connection closes in place of the reply
     "answer",  # the client gets `answer`, and the server nothing; then the connection closes
+    "stand_in",  # the same, but the connection stays open
 )
 DEFAULT_PORTS = {"http": 80, "redis": 6379, "bolt": 7687, "neo4j": 7687}
 
@@ -110,9 +111,12 @@ class Link:
             rule = next((r for r in self.proxy.rules if r.takes(self, self.request, old)), None)
         if rule and rule.action.endswith("_reply"):
             self.awaiting = rule
+        elif rule and rule.action == "stand_in":
+            rule.fired.set()
+            return self._reply(rule.answer)
         elif rule:
             self._obey(rule)
-        self.server.sendall(data)
+        return self.server.sendall(data)
 
     def _reply(self, data):
         with self.proxy.lock:
