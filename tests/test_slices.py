@@ -4,18 +4,11 @@ import os
 
 import pytest
 
-from tests.support.model import World, found
+from tests.support.model import TARGETS, World, found
 from tests.support.service import Service, counts, layout_for
 
 # For a longer search: SLICE_SEEDS=100 pytest tests/test_slices.py
 SEEDS = range(int(os.environ.get("SLICE_SEEDS", 4)))
-TARGETS = {
-    "delete_edge": {"edge_id": "e1"},
-    "delete_node": {"node_id": "n1"},
-    "delete_episode": {"episode_id": "ep1"},
-    "clear": {"agent_id": "chat"},
-    "erase_user": {},
-}
 
 
 @pytest.fixture(scope="module")
@@ -31,15 +24,13 @@ def sliced(env, collection, tmp_path_factory):
 @pytest.mark.parametrize("how", ["service", "sliced"])
 def test_a_job_and_its_preview_match_the_model(request, memory, how, kind, seed):
     service, world, target = request.getfixturevalue(how), World(f"{kind}{seed}"), TARGETS[kind]
-    if kind == "delete_node":
-        world.nodes["ada__code/n1"]["_user"] = False
     world.write(memory)
 
     preview = service.run(kind, user_id=memory.name("ada"), dry_run=True, **target)
     assert found(memory) == world.expected()
     job = service.run(kind, user_id=memory.name("ada"), **target)
 
-    expected = world.apply(kind, None if kind == "clear" else next(iter(target.values()), None))
+    expected = world.apply(kind)
     assert found(memory) == world.expected()
     assert (job["state"], job["counts"], job["attempts"]) == ("succeeded", expected, 1)
     assert (preview["state"], preview["counts"]) == ("succeeded", expected)

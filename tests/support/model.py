@@ -7,6 +7,13 @@ from datetime import UTC, datetime, timedelta
 from tests.support.service import counts
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
+TARGETS = {
+    "delete_edge": {"edge_id": "e1"},
+    "delete_node": {"node_id": "n1"},
+    "delete_episode": {"episode_id": "ep1"},
+    "clear": {"agent_id": "chat"},
+    "erase_user": {},
+}
 COUNTED_AS = {"Entity": "entities", "Episodic": "episodes", "RELATES_TO": "facts"}
 
 
@@ -64,7 +71,7 @@ class World:
         return self._add(self.rels, group, kind, prefix, {"_ends": (start, end), **properties})
 
     def _entity(self, group):
-        protected = bool(self.nodes) and self.random.random() < 0.15
+        protected = f"{group}/n1" in self.nodes and self.random.random() < 0.25
         return self._node(group, "Entity", "n", summary=self.random.choice(["", "prose", "prose"]), _user=protected)
 
     def _fact(self, *ends):
@@ -111,8 +118,9 @@ class World:
         rows += [(f"{group}/lost", None) for group in self.orphans]
         return {name: _stored(item, "group_id") for name, item in items.items()}, Counter(rows)
 
-    def apply(self, kind, item_id):
-        """Runs a job of ada's, and returns its counts."""
+    def apply(self, kind):
+        """Runs ada's job of that kind on its target in TARGETS, and returns its counts."""
+        item_id = TARGETS[kind].get(f"{kind.removeprefix('delete_')}_id")
         groups = {"ada__chat"} if kind == "clear" else {"ada__chat", "ada__code"}
         nodes, rels = self._covered(kind, item_id, groups)
         lost = [self.rels[name] for name in rels | self._attached(nodes)]

@@ -1,0 +1,108 @@
+"""`expunge replay`: after a restore, erases again what the jobs since the backup erased."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from math import floor, inf
+from typing import Any
+
+import typer
+from redis import RedisError
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from expunge.errors import Explained
+from expunge.jobs import COUNTS
+from expunge.ledger.claims import Claims
+from expunge.settings import LedgerSettings
+from expunge_ops.exits import Exit
+
+POLL_SECONDS = 0.1
+LINE_SECONDS = 5  # between progress lines in a log
+
+
+def run(since: str, timeout: float | None) -> Exit:
+    start, deadline = _parse(since), time.monotonic() + (inf if timeout is None else timeout)
+    replays = _Replays(Claims(LedgerSettings.load()))
+    try:
+        replays.queue(start)
+        with _progress() as show:
+            while _ended(tally := replays.tally()) < tally["total"] and time.monotonic() < deadline:
+                show(_ended(tally), tally["total"])
+                time.sleep(POLL_SECONDS)
+    except RedisError as error:
+        cause = f"Redis cannot be used at EXPUNGE_REDIS_URL ({type(error).__name__})."
+        raise Explained(f"{cause} It is safe to run the replay again.") from None
+    return _report(tally)
+
+
+def _parse(since: str) -> int:
+    example = "such as 2027-01-02T03:00:00Z"
+    try:
+        moment = datetime.fromisoformat(since)
+    except ValueError:
+        raise Explained(f"--since must be a time, {example}.") from None
+    if moment.utcoffset() is None:
+        raise Explained(f"--since needs a time zone, {example}. A guess could leave hours of jobs out.")
+    return floor(moment.timestamp() * 1000)
+
+
+class _Replays:
+    """The replays of one run of the command, which the ledger counts under a name of their own."""
+
+    def __init__(self, claims: Claims) -> None:
+        self._claims, self._name = claims, secrets.token_hex(8)
+
+    def queue(self, since: int) -> None:
+        clock: Any = self._claims.redis.time()  # the one that dates the jobs' endings
+        now = clock[0] * 1000 + clock[1] // 1000
+        if since > now:
+            raise Explained("--since is in the future. Give the time at which the backup was begun.")
+        for ids in self._claims.ended_since(since, now):
+            self.tally(ids)
+
+    def tally(self, ids: Sequence[str] = ()) -> Counter[str]:
+        found = self._claims.run("replay", run=self._name, ids=ids)
+        return Counter({name: int(count) for name, count in dict(found).items()})
+
+
+def _ended(tally: Counter[str]) -> int:
+    return tally["changed"] + tally["unchanged"] + tally["failed"]
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, and else a line now and then."""
+    console, due = Console(stderr=True), -inf
+
+    def line(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            typer.echo(f"Replaying: {done} of {total}", err=True)
+            due = time.monotonic() + LINE_SECONDS
+
+    if not console.is_terminal:
+        yield line
+        return
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
+        task = bar.add_task("Replaying", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _report(tally: Counter[str]) -> Exit:
+    ended, total = _ended(tally), tally["total"]
+    typer.echo(f"Jobs replayed: {ended} of {total} ({tally['changed']} changed something, {tally['failed']} failed)")
+    typer.echo("Erased again: " + (", ".join(f"{name} {tally[name]}" for name in COUNTS if tally[name]) or "nothing"))
+    typer.echo(f"Spared for want of a time of creation: {tally['undated']}")
+    problems = [
+        (ended < total, Exit.TIMEOUT, "The wait ran out. The replays go on for as long as a worker runs."),
+        (tally["failed"], Exit.FAILED_JOBS, "GET /jobs?state=failed says why replays failed. Mend that, and retry."),
+        (tally["undated"], Exit.BAD_ROWS, "The workers' log names each job that spared items: `undated_items_spared`."),
+    ]
+    for found, _, advice in problems:
+        if found:
+            typer.echo(advice, err=True)
+    return next((code for found, code, _ in problems if found), Exit.OK)
