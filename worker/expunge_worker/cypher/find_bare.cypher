@@ -3,6 +3,6 @@
 // `lost` is enough for that.
 UNWIND $nodes AS element
 MATCH (n) WHERE elementId(n) = element
-WITH n WHERE n:<<entity>> AND <<our_node>> AND none(label IN labels(n) WHERE label IN $protected)
+WITH n WHERE <<is_entity>> AND <<our_node>> AND none(label IN labels(n) WHERE label IN $protected)
   AND NOT EXISTS { MATCH (n)-[r:<<fact>>|<<mentions>>]-() WHERE NOT <<named_rel>> }
 RETURN collect([<<node>>, NOT EXISTS { MATCH (n)-[r:<<fact>>|<<mentions>>]-() WHERE NOT elementId(r) IN $lost }])

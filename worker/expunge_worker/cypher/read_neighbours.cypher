@@ -13,4 +13,4 @@ RETURN collect([<<node>>, summary,
     WITH DISTINCT r LIMIT 200
     RETURN coalesce(toStringOrNull(r.<<text>>), '') ORDER BY r.<<created_at>>, r.<<id>>
   },
-  [(n)<-[:<<has_member>>]-(community) WHERE community:<<community>> | elementId(community)]])
+  [(n)<-[:<<has_member>>]-(community) WHERE coalesce(community:<<community>>, false) | elementId(community)]])
