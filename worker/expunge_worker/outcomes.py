@@ -136,7 +136,9 @@ class Outcomes:
     def _trail(self, work: Work) -> str | None:
         progress = work.progress
         # A replayed clear finds its own groups' rows without ids.
-        own = {group for group in progress.removed if work.wide and self._layout.groups.owns(work.job.owner, group)}
+        own = set(progress.groups)
+        if work.job.kind == "erase_user":
+            own |= {group for group in progress.removed if self._layout.groups.owns(work.job.owner, group)}
         removed = merged({g: ids for g, ids in progress.removed.items() if g not in own}, progress.shared)
         if work.job.dry_run or not (removed or progress.lines or (progress.touched and not work.job.replay_of)):
             return None
