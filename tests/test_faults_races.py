@@ -156,6 +156,27 @@ def test_a_worker_that_lost_its_lease_inside_its_transaction_is_counted_once(rig
     assert commits.hits == (1 if before else 0), "only the second attempt commits, unless the first was already sent"
 
 
+def test_a_worker_frozen_with_its_commit_unsent_loses_its_locks_and_then_the_commit(rig, memory, ada):
+    rig.workers[0].stop()
+    expected, rule = star(memory, ada), rig.to_neo4j.on(COMMIT, "hold_request", after=APPLY)
+    with rig.new_worker(store_timeout=3):
+        job = rig.submit("delete_node", user_id=ada, node_id="hub")
+        rule.wait()
+        pid, lost = rig.signal_task(signal.SIGSTOP), rig.logs().count("lease_lost")
+        try:
+            assert_ended_once(rig, job, expected)
+            memory.forget()
+            star(memory, ada)
+            new = memory.snapshot()
+        finally:
+            os.kill(pid, signal.SIGCONT)
+            rule.release()
+        eventually(lambda: rig.logs().count("lease_lost") > lost)
+
+    assert memory.snapshot() == new
+    assert_ended_once(rig, job, expected)
+
+
 def test_a_long_job_keeps_its_lease(rig, memory, ada):
     expected, rule = star(memory, ada), rig.to_neo4j.on(APPLY, "hold_reply")
     job = rig.submit("delete_node", user_id=ada, node_id="hub")
