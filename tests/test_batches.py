@@ -120,7 +120,7 @@ def test_a_bad_file_starts_nothing(idle_service, body, media_type, expected):
 def test_the_same_file_and_key_give_one_batch_whatever_happens_to_the_api(own_service, env):
     with Proxy(env["EXPUNGE_REDIS_URL"]) as proxy:
         service = own_service(workers=0, redis_url=proxy.url)
-        body, total = users_file(f"user{n}" for n in range(3000)), 0
+        body = users_file(f"user{n}" for n in range(3000))
 
         def send(key, content=body):
             return service.http.post(
@@ -129,7 +129,7 @@ def test_the_same_file_and_key_give_one_batch_whatever_happens_to_the_api(own_se
 
         # Killed while it stores the rows, and again while it turns the accepted ones into jobs.
         admit = hashlib.sha1(scripts.sources()["admit"].encode()).hexdigest().encode()
-        for key, moment, accepted in [("storing", b'"offset":', False), ("admitting", admit, True)]:
+        for key, moment, seen, total in [("storing", b'"offset":', 0, 1), ("admitting", admit, 2, 2)]:
             with ThreadPoolExecutor(2) as pool:
                 held = proxy.on(moment, "hold_request", skip=3)
                 doomed = pool.submit(send, key)
@@ -139,9 +139,8 @@ def test_the_same_file_and_key_give_one_batch_whatever_happens_to_the_api(own_se
                 with pytest.raises(httpx.TransportError):
                     doomed.result()
                 service.api.start()
-                assert len(service.http.get("/batches").json()["batches"]) == total + accepted
+                assert len(service.http.get("/batches").json()["batches"]) == seen
                 first, second = pool.map(send, [key, key])
-            total += 1
             assert first.json()["batch_id"] == second.json()["batch_id"]
             assert service.client.stats().jobs["queued"] == 3000 * total
         assert problem(send("storing", body + b"one-more\n")) == (422, "IDEMPOTENCY_KEY_REUSED")

@@ -81,7 +81,8 @@ def test_many_pollers_are_woken_together_and_those_who_hang_up_are_freed(idle_se
     job = idle_service.submit("erase_user", user_id="polled")
     url = httpx.URL(idle_service.url)
     token = idle_service.env["EXPUNGE_TOKEN"]
-    request = f"GET /jobs/{job['job_id']}?wait=120 HTTP/1.1\r\nHost: x\r\nConnection: close\r\nAuthorization: Bearer {token}\r\n\r\n"
+    headers = f"Host: x\r\nConnection: close\r\nAuthorization: Bearer {token}"
+    request = f"GET /jobs/{job['job_id']}?wait=120 HTTP/1.1\r\n{headers}\r\n\r\n"
 
     async def poll():
         connections = [await asyncio.open_connection(url.host, url.port) for _ in range(300)]

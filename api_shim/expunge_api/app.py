@@ -1,6 +1,7 @@
 """Puts the API together, and serves it."""
 
 import asyncio
+import resource
 import socket
 import sys
 from collections.abc import AsyncIterator
@@ -63,6 +64,9 @@ def serve(settings: ApiSettings, layout: Layout, host: str, port: int) -> None:
     logs.configure()
     # A thread that reads a large batch hands the interpreter back this often, so other requests keep moving.
     sys.setswitchinterval(0.0005)
+    # Each waiting request holds a socket, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
     services = Services(settings, layout)
     # No access log: a path or a query can hold a user id.
     config = uvicorn.Config(make_app(services), access_log=False, log_config=None, timeout_graceful_shutdown=20)

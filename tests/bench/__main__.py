@@ -1,0 +1,83 @@
+"""`make bench`. It prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+
+from expunge_ops.local.stack import Stack
+from tests.bench import against_peers, at_scale, long_runs
+from tests.bench.data import Data
+from tests.bench.peers import Direct
+from tests.conftest import STORE_SETTINGS
+from tests.support.service import Service, layout_for
+from tests.support.stores import Stores
+
+USUAL = [against_peers.batches, against_peers.sparse_users, against_peers.callers, against_peers.idle]
+SLOW = [
+    *(long_runs.delayed_replay, long_runs.interfaces, long_runs.pollers, at_scale.dense_node, long_runs.long_batch),
+    *(long_runs.ledger_size, long_runs.long_stream, at_scale.many_users, at_scale.large_jobs),
+]
+SECTIONS = {section.__name__: section for section in (at_scale.store_size, *USUAL, *SLOW)}
+
+
+class Bench:
+    def __init__(self, env, folder, stores, options):
+        self.env, self.folder, self.data = env, folder, Data(stores, options.seed)
+        self.groups, self.rounds, self.chart = options.groups, options.rounds, options.chart
+        self.direct, self.concurrency, self._stocked = Direct(env, self.data.collection), {}, 0
+
+    def service(self, **options):
+        """With default settings."""
+        return Service(self.env, Path(tempfile.mkdtemp(dir=self.folder)), layout_for(self.data.collection), **options)
+
+    def stock(self, groups):
+        if groups > self._stocked:
+            self.data.stock(groups - self._stocked)
+            self._stocked = groups
+
+    def settle(self):
+        """Lets what the last side left behind finish, so that the next does not pay for it."""
+        deadline = time.monotonic() + 5
+        while psutil.cpu_percent(0.25) > 15 and time.monotonic() < deadline:
+            pass
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.bench")
+    parser.add_argument("sections", nargs="*", help=f"`all`, or some of: {', '.join(SECTIONS)}")
+    parser.add_argument("--groups", type=int, default=3000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--chart", type=Path, help="write the batch results here, as SVG")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - {"all", *SECTIONS}:
+        parser.error(f"no such section: {', '.join(unknown)}")
+    chosen = [s for name, s in SECTIONS.items() if {name, "all"} & set(options.sections)] or USUAL
+    given = {name: value for name, value in os.environ.items() if name.startswith(STORE_SETTINGS)}
+    with (
+        tempfile.TemporaryDirectory(prefix="expunge-bench-") as folder,
+        Stack(Path(folder) / "stores", given, stores_only=True) as stack,
+        closing(Stores(stack.env)) as stores,
+    ):
+        bench = Bench(stack.env, folder, stores, options)
+        print(
+            f"{os.cpu_count()} cores; {options.groups:,} groups; median (range) of {options.rounds} rounds", flush=True
+        )
+        try:
+            for section in chosen:
+                started = time.monotonic()
+                bench.stock(0 if section is at_scale.store_size else bench.groups)
+                section(bench)
+                print(f"\n({section.__name__}: {time.monotonic() - started:.0f} s)", flush=True)
+        finally:
+            bench.direct.close()
+            if "EXPUNGE_NEO4J_URI" in given:
+                bench.data.forget()
+
+
+main()
