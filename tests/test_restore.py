@@ -48,6 +48,13 @@ def copy_stores(stack, source, destination):
     start_all(*servers)
 
 
+def restart_host(stores):
+    """The old driver's bookmarks are ahead of the restored database."""
+    fresh = Stores(stores.env)
+    stores.driver, fresh.driver = fresh.driver, stores.driver
+    fresh.close()
+
+
 def test_a_replay_after_a_real_restore_erases_again_and_spares_the_new(stack, stores, collection, request, tmp_path):
     memory = Memory(stores, collection)
     for kind in TARGETS:
@@ -60,8 +67,7 @@ def test_a_replay_after_a_real_restore_erases_again_and_spares_the_new(stack, st
     erased = memory.snapshot()
 
     copy_stores(stack, tmp_path, stack.folder)
-    bookmarks = stores.driver.execute_query_bookmark_manager
-    bookmarks.update_bookmarks(bookmarks.get_bookmarks(), [])  # as restarting the host does
+    restart_host(stores)
     assert memory.snapshot() == backed_up != erased
     for kind in TARGETS:
         group = memory.name(f"{kind}__chat")

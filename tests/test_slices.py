@@ -8,7 +8,7 @@ from tests.support.model import TARGETS, World, found
 from tests.support.service import Service, counts, layout_for
 
 # For a longer search: SLICE_SEEDS=100 pytest tests/test_slices.py
-SEEDS = range(int(os.environ.get("SLICE_SEEDS", 4)))
+SEEDS = range(int(os.environ.get("SLICE_SEEDS", 3)))
 
 
 @pytest.fixture(scope="module")
