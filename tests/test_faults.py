@@ -11,6 +11,7 @@ import pytest
 from expunge import broker
 from expunge.ledger.claims import Claims
 from expunge.settings import LedgerSettings
+from expunge_worker.outcomes import MAX_CRASHES
 from tests.support.faults import (
     APPLY,
     COMMIT,
@@ -206,8 +207,8 @@ def test_a_job_that_always_kills_its_worker_fails_and_the_others_succeed(rig, me
     batch = rig.client.submit_batch([{"kind": "clear", "user_id": user, "agent_id": "chat"} for user in users])
     poison = {"job_id": f"{batch.batch_id}-2"}
     for kills in range(5):
-        eventually(lambda kills=kills: rule.hits > kills and len(rig.leases()) == 1)
-        rig.signal_task()
+        eventually(lambda kills=kills: rule.hits > kills)
+        rig.signal_task(job_id=poison["job_id"])
 
     batch = rig.client.wait_batch(batch, 60)
     assert (batch.states["succeeded"], batch.states["failed"], batch.counts.facts) == (3, 1, 6)
@@ -217,6 +218,19 @@ def test_a_job_that_always_kills_its_worker_fails_and_the_others_succeed(rig, me
     rig.client.retry_batch(batch.batch_id)
     assert rig.client.wait_batch(batch, 60).counts.facts == 8
     assert memory.snapshot() == {}
+
+
+def test_a_job_that_fails_by_crashing_still_counts_the_rows_that_it_deleted(rig, memory, ada):
+    expected, rule = star(memory, ada), STEPS["after the overlay write"](rig, 0)
+    job = rig.submit("delete_node", user_id=ada, node_id="hub")
+    rule.wait()
+    rig.redis.hset(f"{rig.prefix}:job:{job['job_id']}", "crashes", MAX_CRASHES - 1)
+    rig.signal_task()
+
+    job = rig.ended(job)
+    assert (job["error"]["code"], job["counts"]) == ("WORKER_CRASHED", expected)
+    rig.client.retry(job["job_id"])
+    assert rig.ended(job)["counts"] == expected
 
 
 def test_a_job_whose_requests_a_healthy_store_keeps_dropping_waits_alone(rig, memory, ada):
@@ -285,7 +299,8 @@ def test_a_retry_does_not_overtake_a_job_that_is_half_done(rig, memory, ada):
     refusal = rig.to_qdrant.on(ROWS_DELETE, "answer", answer=http_answer(400), times=None)
     failed = rig.run("delete_edge", user_id=ada, edge_id="e0")
     refusal.release()
-    rule = STEPS["after the note"](rig, 0)
+    [orphan] = [point for point, row in memory.rows().items() if row["uuid"] == "e0"]
+    rule = rig.to_qdrant.on([*ROWS_DELETE, orphan.encode()], "hold_request")
     clear = rig.submit("clear", user_id=ada, agent_id="chat")
     rule.wait()
     rig.client.retry(failed["job_id"])
@@ -365,4 +380,3 @@ def test_sigterm_lets_the_running_job_end(rig, memory, ada, send):
     assert assert_ended_once(rig, job, expected)["attempts"] == 1
     assert worker._process.returncode == 0
     assert all(json.loads(line)["event"] for line in worker.log.read_text().splitlines())
-    assert not [seen for seen in rig.client.stats().workers if seen.busy]

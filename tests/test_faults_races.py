@@ -112,7 +112,7 @@ def test_a_worker_that_wakes_after_its_job_has_ended_touches_nothing(rig, memory
 
     def remember():
         memory.row(*memory.entity(group, "n1", row=False), point)
-        return memory.save().snapshot()
+        memory.save()
 
     remember()
     if moment == "before its claim check":
@@ -124,7 +124,10 @@ def test_a_worker_that_wakes_after_its_job_has_ended_touches_nothing(rig, memory
     pid, lost = rig.signal_task(signal.SIGSTOP), rig.logs().count("lease_lost")
     try:
         assert_ended_once(rig, job, counts(entities=1, overlay_rows=1))
-        new = remember()
+        remember()
+        if rule.action == "hold_reply":
+            rule.release()  # now, so that it wakes to the answer and not to a timeout
+        new = memory.snapshot()
     finally:
         os.kill(pid, signal.SIGCONT)
         rule.release()

@@ -9,7 +9,7 @@ from tests.support.faults import APPLY, ROWS_DELETE, rig_for
 from tests.support.proxy import http_answer
 from tests.support.service import eventually
 
-KEPT_SECONDS = 4
+KEPT_SECONDS = 3
 FOR_EVER = {"audit", "audit:index", "audit:head", "counter", "totals", "workers"}
 WORD = "xyzzyplugh"
 

@@ -62,9 +62,9 @@ class Rig(Service):
     def leases(self):
         return self.redis.zrange(f"{self.prefix}:leases", 0, -1)
 
-    def signal_task(self, number=signal.SIGKILL):
-        """Signals the one process that holds a lease, and returns its id."""
-        [token] = self.leases()
+    def signal_task(self, number=signal.SIGKILL, job_id=""):
+        """Signals the one process that holds a lease (on that job, if one is named), and returns its id."""
+        [token] = [token for token in self.leases() if job_id in (self.redis.get(f"{self.prefix}:lease:{token}") or "")]
         pid = int(token.split("/")[-2])
         assert os.getpgid(pid) in [worker.pid for worker in self.workers if worker.running()]
         os.kill(pid, number)

@@ -16,14 +16,22 @@ from expunge_worker.work import Progress, Work
 
 class Eraser:
     def __init__(self, settings: WorkerSettings, layout: Layout, lease: Lease) -> None:
-        self._graph = Graph(settings, layout)
+        self._graph, self._overlay = Graph(settings, layout), Overlay(settings)
         self._markers = Markers(self._graph, settings.redis_prefix)
         self._graph_step = GraphStep(self._graph, self._markers, lease, settings)
-        self._overlay_step = OverlayStep(Overlay(settings), self._graph, lease)
+        self._overlay_step = OverlayStep(self._overlay, self._graph, lease)
 
     def resume(self, works: Sequence[Work]) -> None:
         self._graph.prepare()
         self._markers.resume(works)
+
+    def count_noted(self, work: Work) -> None:
+        """Counts the rows that an earlier attempt deleted, and changes nothing."""
+        for table in self._graph.layout.overlay:
+            noted = set(work.progress.noted.get(table.collection, ()))
+            left = {row.point for row in self._overlay.retrieve(table, list(noted))}
+            work.progress.add("overlay_rows", len(noted - left))
+            work.progress.noted.pop(table.collection, None)
 
     def step(self, works: Sequence[Work]) -> None:
         """One graph transaction for the jobs, and then its rows. That is all of a job within the atomic limit."""

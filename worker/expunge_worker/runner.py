@@ -128,6 +128,8 @@ class Runner:
         if work in done.by_work:
             return False
         try:
+            if work.crashes == outcomes.MAX_CRASHES:  # only once, in case this is what kills
+                self._eraser.count_noted(work)
             if work.crashes >= outcomes.MAX_CRASHES:
                 done.end(work, "failed", outcomes.CRASHED)
             else:
