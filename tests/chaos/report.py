@@ -1,0 +1,51 @@
+"""A run's figures as a Markdown table, and its complaints."""
+
+from collections import Counter, defaultdict
+
+from tests.chaos.check_stores import bystanders, counted, left_the_stores
+from tests.chaos.model import COUNTED, job_owner
+from tests.chaos.workload import ATOMIC_LIMIT
+
+EXAMPLES = 3
+
+
+def _listed(counts):
+    return ", ".join(f"{count:,} {name}" for name, count in Counter(counts).most_common() if name)
+
+
+def figures(result, seed, seconds):
+    evidence, faults = result.evidence, result.faults
+    jobs = [job for job in evidence.jobs if "replay_of" not in job]
+    claimed, left = counted(evidence.jobs), left_the_stores(evidence.items, evidence)
+    sliced = [j for j in jobs if sum(j["counts"][name] for name in COUNTED[:4]) > ATOMIC_LIMIT and not j["dry_run"]]
+    rows = {
+        "Seed, time": f"{seed}, {seconds:.0f} s",
+        "Faults": f"{len(faults.done)}: {_listed(faults.tally('harm'))}",
+        "Their targets": _listed(faults.tally("target")),
+        "Aimed, and hit": f"{sum(bool(f['moment']) for f in faults.done)}: {_listed(faults.tally('moment'))}",
+        "Jobs acknowledged": f"{len(evidence.asks):,}: {_listed(job['kind'] for job in jobs)}",
+        "Sent by": _listed(ask.way for ask in evidence.asks),
+        "Endings": _listed(job["state"] for job in jobs),
+        "On live owners": f"{sum('live' in job_owner(job) for job in jobs):,}",
+        "Dry runs": f"{sum(job['dry_run'] for job in jobs):,}",
+        "Past the atomic limit": f"{len(sliced):,}",
+        "Taken more than once": f"{sum(job['attempts'] > 1 for job in jobs):,}",
+        "Requests sent again after an error": f"{result.resent:,}",
+        "Replays that changed something": f"{len(evidence.jobs) - len(jobs):,}",
+        "Items written": f"{len(evidence.items):,}, of which {len(bystanders(evidence)):,} are bystanders'",
+        "Host writes settled by their witness": f"{result.doubts:,}",
+        **{f"`{name}`: counted, left the stores": f"{claimed[name]:,}, {left[name]:,}" for name in COUNTED},
+        "Audit entries": f"{len(evidence.entries):,}",
+        "Complaints": f"{len(result.problems):,}",
+    }
+    return "\n".join(["| figure | value |", "|---|---|", *(f"| {name} | {value} |" for name, value in rows.items())])
+
+
+def complaints(problems):
+    by_check = defaultdict(list)
+    for check, text in problems:
+        by_check[check].append(text)
+    lines = []
+    for check, texts in by_check.items():
+        lines += [f"{check}: {len(texts):,}", *(f"  {text}" for text in texts[:EXAMPLES])]
+    return "\n".join(lines)

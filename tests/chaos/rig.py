@@ -1,0 +1,101 @@
+"""The stores, the API and the workers, with a proxy on each line from the service to a store."""
+
+import contextlib
+import time
+from contextlib import ExitStack
+
+import psutil
+import redis
+
+from expunge_ops.local.servers import api_server, start_all
+from expunge_ops.local.stack import Stack
+from tests.chaos.host import WITNESS
+from tests.chaos.workload import ATOMIC_LIMIT
+from tests.support.proxy import Proxy
+from tests.support.service import Service, layout_for
+from tests.support.stores import Stores
+
+LEASE = 1.5
+REPLAY_AFTER = 2
+SETTINGS = {
+    "lease_seconds": LEASE,
+    # Longer than a pause, so that a woken worker still has its transaction and only the claim check stops it.
+    "store_timeout": 8,
+    "replay_after": REPLAY_AFTER,
+    "atomic_limit": ATOMIC_LIMIT,
+    "concurrency": 2,
+}
+ADDRESSES = {"redis": "redis_url", "neo4j": "neo4j_uri", "qdrant": "qdrant_url"}
+# The service fails a job as poison once five of its workers have died or lost their leases.
+WOUNDS = 3
+
+
+class Rig:
+    def __init__(self, folder, environ, workers):
+        self._folder, self._environ = folder, environ
+        self.workers = [f"worker{number}" for number in range(workers)]
+        self.servers, self.proxies, self._leased = {}, {}, set()
+
+    def __enter__(self):
+        with ExitStack() as undo:
+            stack = undo.enter_context(Stack(self._folder / "stores", self._environ, stores_only=True))
+            self.servers |= stack.servers
+            self.stores = Stores(stack.env)
+            undo.callback(self.stores.driver.close)
+            self.collection = self.stores.new_collection()
+            layout = f'foreign_labels = ["{WITNESS}"]\n{layout_for(self.collection)}'
+            self.service = Service(stack.env, self._folder, layout, **SETTINGS)
+            undo.callback(self.service.http.close)
+            undo.callback(self.service.redis.close)
+            undo.callback(self._kill_all)
+            self._start_service(undo)
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._undo.close()
+
+    def _start_service(self, undo):
+        def line(name, store):
+            self.proxies[name, store] = undo.enter_context(Proxy(self.servers[store].url))
+            return self.proxies[name, store].url
+
+        service = self.service
+        env = service.env | {"EXPUNGE_REDIS_URL": line("api", "redis")}
+        self.servers["api"] = api_server(service.api.folder, service.api.port, env)
+        for name in self.workers:
+            self.servers[name] = service.new_worker(**{key: line(name, store) for store, key in ADDRESSES.items()})
+        start_all(*(self.servers[name] for name in ("api", *self.workers)))
+
+    def _kill_all(self):
+        """Nothing is kept, so there is no orderly stop to wait for."""
+        for server in self.servers.values():
+            server.kill()
+
+    def children(self, worker):
+        return psutil.Process(self.servers[worker].pid).children()
+
+    def is_wounded(self):
+        """Whether an unfinished job is close to being taken for poison. True too while Redis cannot tell."""
+        ledger, prefix = self.service.redis, self.service.prefix
+        with contextlib.suppress(redis.RedisError):
+            for token in ledger.zrange(f"{prefix}:leases", 0, -1):
+                self._leased.update((ledger.get(f"{prefix}:lease:{token}") or "").strip('[]"').split('","'))
+            ids, reads = list(self._leased), ledger.pipeline(transaction=False)
+            for job_id in ids:
+                reads.hmget(f"{prefix}:job:{job_id}", "state", "crashes")
+            jobs = zip(ids, reads.execute(), strict=True)
+            crashes = {job_id: int(count or 0) for job_id, (state, count) in jobs if state in ("queued", "running")}
+            self._leased = set(crashes)
+            return max(crashes.values(), default=0) >= WOUNDS
+        return True
+
+    def await_idle(self, seconds):
+        """The API shows no replay that has yet to change something, so this asks Redis. False if time ran out."""
+        keys = ("replays", "held", "leases", "due", "admitting", "ready:bulk", "ready:interactive")
+        deadline = time.monotonic() + seconds
+        while self.service.redis.exists(*(f"{self.service.prefix}:{key}" for key in keys)):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.1)
+        return True
