@@ -40,7 +40,7 @@ class LedgerCollector(Collector):
         yield _family(GaugeMetricFamily, "store_up", "1 if every live worker finds the store well", "store", up)
         removed = {name: totals.get(name, 0) for name in COUNTS}
         yield _family(CounterMetricFamily, "items_removed", "Counts of the jobs that have ended", "count", removed)
-        failures = {store: totals.get(f"store_errors:{store}", 0) for store in ("neo4j", "qdrant")}
+        failures = {store: totals.get(f"store_errors:{store}", 0) for store in ("neo4j", "qdrant", "redis")}
         yield _family(CounterMetricFamily, "store_errors", "Groups of jobs that met a store error", "store", failures)
         yield from self._by_kind()
 
