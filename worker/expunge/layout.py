@@ -1,6 +1,7 @@
 """The layout file: how the host names things in the graph, and where its rows are."""
 
 import tomllib
+from itertools import permutations
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -48,6 +49,13 @@ class Properties(_Table):
     summarized_at: Name = "last_summarized_at"
     summarized_up_to: Name = "last_summarized_episode_valid_at"
 
+    @model_validator(mode="after")
+    def _identity_is_never_rewritten(self) -> Self:
+        names = list(dict(self).values())
+        if any(names.count(name) > 1 for name in (self.id, self.group)):
+            raise ValueError("id and group must each have a name that no other property has")
+        return self
+
 
 class Collection(_Table):
     collection: Annotated[str, Field(min_length=1)]
@@ -57,8 +65,8 @@ class Collection(_Table):
 
     @model_validator(mode="after")
     def _keys_differ(self) -> Self:
-        if len(set(self.keys)) != len(self.keys):
-            raise ValueError("group_key, item_key and summary_key must differ")
+        if any(f"{inner}.".startswith(f"{outer}.") for inner, outer in permutations(self.keys, 2)):
+            raise ValueError("group_key, item_key and summary_key must differ, and none may lie inside another")
         return self
 
     @property
@@ -95,6 +103,7 @@ def load_layout(path: Path) -> Layout:
     try:
         return Layout.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
     except ValidationError as error:
-        raise BadSetup(f"The layout {path} is not valid: {explain(error)}") from None
+        problems = explain(error).replace("Extra inputs are not permitted", "unknown key, or under the wrong [table]")
+        raise BadSetup(f"The layout {path} is not valid: {problems}") from None
     except (OSError, ValueError) as error:
         raise BadSetup(f"The layout {path} cannot be read: {error}") from None

@@ -3,6 +3,7 @@
 It speaks REST itself: qdrant-client spends longer on building and parsing its models than Qdrant on the request.
 """
 
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,13 +15,29 @@ import urllib3
 from expunge.layout import Collection
 from expunge.settings import WorkerSettings
 from expunge_worker.faults import Fault, Misfit, Outage
-from expunge_worker.rows import PointId, Row, dig, row_from
+from expunge_worker.rows import PointId, Row, dig, ids_in, row_from
 
 PAGE = 10_000
 # A summary is at most 8 kB, so this many stay well inside Qdrant's 32 MB for a request.
 OPERATIONS = 2000
+SAMPLE = 16
 KEYS_FRESH_FOR = 5
 Filter = Mapping[str, Any]
+
+
+def no_such_key(table: Collection, key: str, form: str = "") -> Misfit:
+    return Misfit("qdrant", f"No point in {table.collection!r} has the key {key!r}{form}, which the layout names.")
+
+
+class Disallowed(Fault):
+    """The collection's strict mode refused the request. `limit` is the longest page, if that was the cause."""
+
+    def __init__(self, name: str | None, reply: bytes) -> None:
+        cause = "a filter on a key with no index" if b"Index required" in reply else "a request past its limits"
+        message = f"Strict mode in {name!r} refuses {cause}. `expunge doctor` names the remedy."
+        super().__init__("LAYOUT_MISMATCH", message, "qdrant")
+        found = re.search(rb"Limit exceeded \d+ > (\d+) for \W+limit", reply)
+        self.limit = int(found[1]) if found else None
 
 
 class Overlay:
@@ -32,7 +49,9 @@ class Overlay:
         self._pool = urllib3.connection_from_url(settings.qdrant_url, headers=headers, retries=False)
         self._root = (url.path or "").rstrip("/") + "/collections"
         self._timeout = settings.store_timeout
-        self._keys_seen: dict[tuple[str, str], float] = {}
+        self._checked: dict[str, float] = {}
+        self._longest_page: dict[str, int] = {}
+        self.types: dict[str, dict[str, set[type]]] = {}  # of the ids that `check` has seen, by collection and key
 
     def call(self, name: str | None, path: str = "", body: Any = None, timeout: float | None = None) -> Any:
         """A POST if there is a body, and else a GET."""
@@ -46,6 +65,8 @@ class Overlay:
             return orjson.loads(reply.data)["result"]
         if reply.status == 404 and b"Collection" in reply.data:
             raise Misfit("qdrant", f"Qdrant has no collection {name!r}, which the layout names.")
+        if reply.status in (400, 403) and re.search(rb"Index required|\. Help: ", reply.data):
+            raise Disallowed(name, reply.data)
         if reply.status in (401, 403):
             raise Outage("qdrant", f"Qdrant refuses the worker ({reply.status}). Check EXPUNGE_QDRANT_API_KEY.")
         # Any error in a read is an outage; one in a write is a fault only if reads still work.
@@ -54,34 +75,62 @@ class Overlay:
             raise Fault("STORE_ERROR", message, "qdrant")
         raise Outage("qdrant", f"Qdrant is not taking requests ({reply.status}).")
 
-    def sample(self, table: Collection, limit: int, where: Filter | None = None, timeout: float | None = None) -> Any:
-        body = {"limit": limit, "with_payload": table.keys, "filter": where}
-        return self.call(table.collection, "/points/scroll", body, timeout)["points"]
+    def _page(self, name: str, body: Mapping[str, Any], limit: int, timeout: float | None = None) -> Any:
+        limit = min(limit, self._longest_page.get(name, limit))
+        try:
+            return self.call(name, "/points/scroll", {**body, "limit": limit}, timeout)
+        except Disallowed as refusal:
+            if not refusal.limit or refusal.limit >= limit:
+                raise
+            self._longest_page[name] = refusal.limit
+            return self._page(name, body, limit, timeout)
 
-    def require_key(self, table: Collection, key: str, timeout: float | None = None) -> None:
-        """A misspelt key would find no row, and so pass for success."""
-        if time.monotonic() - self._keys_seen.get((table.collection, key), -KEYS_FRESH_FOR) < KEYS_FRESH_FOR:
-            return
-        points = self.sample(table, 16, timeout=timeout)
-        if points and all(dig(point["payload"], key) is None for point in points):
-            points = self.sample(table, 1, {"must_not": [{"is_empty": {"key": key}}]}, timeout)
-            if not points:
-                raise Misfit("qdrant", f"No point in {table.collection!r} has the key {key!r}, which the layout names.")
-        if points:
-            self._keys_seen[table.collection, key] = time.monotonic()
-
-    def check(self, table: Collection, timeout: float | None = None) -> None:
-        for key in filter(None, (table.group_key, table.item_key)):
-            self.require_key(table, key, timeout)
-
-    def _scroll(self, table: Collection, keys: Sequence[str], where: Filter | None) -> Iterator[list[Row]]:
-        body = {"filter": where, "limit": PAGE, "with_payload": keys, "offset": None}
+    def _pages(self, table: Collection, keys: Sequence[str], where: Filter | None) -> Iterator[list[Any]]:
+        body = {"filter": where, "with_payload": keys, "offset": None}
         while True:
-            page = self.call(table.collection, "/points/scroll", body)
-            yield [row_from(table, point) for point in page["points"]]
+            page = self._page(table.collection, body, PAGE)
+            yield page["points"]
             body["offset"] = page["next_page_offset"]
             if body["offset"] is None:
                 return
+
+    def _scroll(self, table: Collection, keys: Sequence[str], where: Filter | None) -> Iterator[list[Row]]:
+        return ([row_from(table, point) for point in points] for points in self._pages(table, keys, where))
+
+    def sample(self, table: Collection, limit: int, where: Filter | None = None, timeout: float | None = None) -> Any:
+        return self._page(table.collection, {"with_payload": table.keys, "filter": where}, limit, timeout)["points"]
+
+    def sample_payloads(self, name: str, limit: int) -> list[Any]:
+        return [point["payload"] for point in self._page(name, {"with_payload": True}, limit)["points"]]
+
+    def values(self, table: Collection, key: str, points: Sequence[Any] = ()) -> list[Any]:
+        """Some of the values that the key holds: those in `points`, or else the first in the whole collection."""
+
+        def held(points: Sequence[Any]) -> list[Any]:
+            return [value for point in points if (value := dig(point["payload"], key)) not in (None, [])]
+
+        try:
+            return held(points) or held(self.sample(table, SAMPLE, {"must_not": [{"is_empty": {"key": key}}]}))
+        except Disallowed:
+            return next(filter(None, map(held, self._pages(table, [key], None))), [])
+
+    def check(self, table: Collection, timeout: float | None = None, lenient: bool = False) -> None:
+        """A misspelt key, or one that holds no ids, would find no row, and so pass for success.
+
+        `timeout` is only for learning whether Qdrant is up: proving that no point has a key can take longer.
+        """
+        if time.monotonic() - self._checked.get(table.collection, -float("inf")) < KEYS_FRESH_FOR:
+            return
+        if not (points := self.sample(table, SAMPLE, timeout=timeout)):
+            return
+        for key in filter(None, (table.group_key, table.item_key)):
+            values = self.values(table, key, points)
+            if not (types := {type(member) for value in values for member in ids_in(value)}):
+                if lenient:
+                    return
+                raise no_such_key(table, key, " as text or an integer" if values else "")
+            self.types.setdefault(table.collection, {}).setdefault(key, set()).update(types)
+        self._checked[table.collection] = time.monotonic()
 
     def find(self, table: Collection, alternatives: Sequence[Filter]) -> Iterator[list[Row]]:
         """Pages of the rows that match any of the filters. With none there are none, where Qdrant would give all."""
@@ -103,7 +152,7 @@ class Overlay:
                 if len(hits) < limit:
                     return [str(hit["value"]) for hit in hits]
                 limit *= 4
-        except Fault:  # the key has no index
+        except Fault:  # the key has no index, or strict mode allows no such facet
             return list({g for rows in self._scroll(table, [table.group_key], None) for r in rows for g in r.groups})
 
     def update(self, table: Collection, doomed: Sequence[PointId], summaries: Mapping[PointId, str]) -> None:

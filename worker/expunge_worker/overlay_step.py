@@ -1,44 +1,65 @@
 """The overlay step: find the rows, keep those whose items are in the graph, note the rest, delete them, read again."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from expunge.layout import Collection
-from expunge_worker.faults import Fault
+from expunge_worker.faults import Fault, Outage
 from expunge_worker.graph import Graph
 from expunge_worker.lease import Lease
-from expunge_worker.overlay import Overlay
-from expunge_worker.rows import Fix, Interests, Item, PointId, Row, spellings, spelt
+from expunge_worker.overlay import SAMPLE, Overlay, no_such_key
+from expunge_worker.rows import Fix, Interests, Item, PointId, Row, point_id, row_from, spellings, spelt
 from expunge_worker.scopes import UserGroups
 from expunge_worker.work import Work
 
 # One to look at orphans twice, and three tries at a delete.
 ROUNDS = 4
+# Looking for a summary key can cost a scan, and a job that has a summary to rewrite looks again anyway.
+SUMMARY_KEY_FRESH_FOR = 60
+WITNESSES = 1000
+
+
+def _found_rows(works: Sequence[Work]) -> bool:
+    """Whether the jobs have shown that the keys fit. They may have erased the last rows that had them."""
+    return all(work.progress.noted or work.progress.counts.get("overlay_rows") for work in works)
 
 
 class OverlayStep:
     def __init__(self, overlay: Overlay, graph: Graph, lease: Lease) -> None:
         self._overlay, self._graph, self._lease, self._layout = overlay, graph, lease, graph.layout
+        self._summary_key_checked: dict[str, float] = {}
+
+    def check(self, works: Sequence[Work]) -> None:
+        """A layout that does not fit must delete nothing, but an overlay that is down must not hold up the graph."""
+        with suppress(Outage):
+            for table in self._layout.overlay:
+                self._overlay.check(table, timeout=1, lenient=_found_rows(works))
+                self._check_summary_key(table)
 
     def run(self, works: Sequence[Work]) -> None:
-        self._add_overlay_groups(works)
-        for table in self._layout.overlay:
-            self._overlay.check(table)
-            self._count_gone(table, works, ())  # of an earlier attempt
-            interests = Interests(table, self._layout.groups, works)
-            for rows in self._overlay.find(table, interests.filters()):
-                self._require_summary_key(table, interests, rows)
-                self._bring_into_line(table, interests, works, rows)
+        for table, interests, rows in self._pages(works):
+            self._bring_into_line(table, interests, works, rows)
 
     def preview(self, works: Sequence[Work]) -> None:
+        for table, interests, rows in self._pages(works):
+            for work in interests.preview(rows, self._present(table, interests, rows, works)):
+                work.progress.add("overlay_rows", 1)
+
+    def _pages(self, works: Sequence[Work]) -> Iterator[tuple[Collection, Interests, list[Row]]]:
+        """The rows of interest. One with a flaw fails its job, but only once all the others are dealt with."""
         self._add_overlay_groups(works)
+        flaws = []
         for table in self._layout.overlay:
-            self._overlay.check(table)
+            self._overlay.check(table, lenient=_found_rows(works))
+            self._count_gone(table, works, ())  # of an earlier attempt
             interests = Interests(table, self._layout.groups, works)
-            for rows in self._overlay.find(table, interests.filters()):
-                self._require_summary_key(table, interests, rows)
-                for work in interests.preview(rows, self._present(table, interests, rows, works)):
-                    work.progress.add("overlay_rows", 1)
+            for rows in self._overlay.find(table, interests.filters(self._overlay.types.get(table.collection, {}))):
+                self._require_summary_key(table, interests, rows, works)
+                flaws += [(table.collection, flaw) for row in rows if (flaw := interests.flaw(row))]
+                yield table, interests, rows
+        for name, flaw in flaws:
+            raise Fault("LAYOUT_MISMATCH", f"A row in {name!r} was left: it {flaw}. Mend it, and retry.", "qdrant")
 
     def _add_overlay_groups(self, works: Sequence[Work]) -> None:
         """An erase_user also covers groups that only the overlay still has."""
@@ -50,10 +71,29 @@ class OverlayStep:
             work.progress.groups = sorted({*work.progress.groups, *users.sure(work.job)})
             work.progress.doubtful |= users.in_doubt(work.job)
 
-    def _require_summary_key(self, table: Collection, interests: Interests, rows: Sequence[Row]) -> None:
-        copies = [row.summary for row in rows if interests.touched_item(row)]
-        if table.summary_key and copies and all(copy is None for copy in copies):
-            self._overlay.require_key(table, table.summary_key)
+    def _check_summary_key(self, table: Collection) -> None:
+        """A collection may lack the key for a while, so it is wrong only if a row's node has a summary to copy."""
+        age = time.monotonic() - self._summary_key_checked.get(table.collection, -float("inf"))
+        if not table.summary_key or self._layout.summaries == "keep" or age < SUMMARY_KEY_FRESH_FOR:
+            return
+        if not self._overlay.values(table, table.summary_key, self._overlay.sample(table, SAMPLE, timeout=1)):
+            rows = [row_from(table, point) for point in self._overlay.sample(table, WITNESSES)]
+            items = {(group, row.item) for row in rows for group in row.groups if row.item}
+            forms = {(group, str(form)) for group, item in items for form in spellings(table, item)}
+            if any(text and (group, item) in forms for group, item, text, _ in self._graph.summaries(forms)):
+                raise no_such_key(table, table.summary_key)
+        self._summary_key_checked[table.collection] = time.monotonic()
+
+    def _require_summary_key(self, table: Collection, wants: Interests, rows: list[Row], works: Sequence[Work]) -> None:
+        """The same for the rows at hand, which that sample may have missed."""
+        if (
+            table.summary_key
+            and any(work.progress.counts.get("summaries") for work in works)
+            and all(row.summary is None for row in rows)
+            and any(map(wants.touched_item, rows))
+            and not self._overlay.values(table, table.summary_key)
+        ):
+            raise no_such_key(table, table.summary_key)
 
     def _bring_into_line(self, table: Collection, interests: Interests, works: Sequence[Work], rows: list[Row]) -> None:
         """Fixes one page of rows, until a fresh read finds nothing to fix.
@@ -105,6 +145,14 @@ class OverlayStep:
         ids = {form for group, item in items if item for form in spellings(table, item)}
         ids |= {wants.graph_ids[group, item] for group, item in items if item and (group, item) in wants.graph_ids}
         found = self._graph.ask("read_present", groups=list({g for g, _ in items}), ids=list(ids)) if ids else []
+        present = {(group, spelt(table, item_id)) for group, item_id in found}
+        unseen = {(group, row.item) for row in doubtful for group in row.groups if row.item} - present
+        return present | self._respelt(table, unseen & items)
+
+    def _respelt(self, table: Collection, items: set[Item]) -> set[Item]:
+        """A point id loses a UUID's spelling, and a live row must not pass for an orphan because of a rare one."""
+        digits = [item.replace("-", "") for _, item in items if not table.item_key and type(point_id(item)) is str]
+        found = self._graph.ask("read_respelt", groups=list({g for g, _ in items}), digits=digits) if digits else []
         return {(group, spelt(table, item_id)) for group, item_id in found}
 
     def _note(self, table: Collection, works: Sequence[Work], doomed: Iterable[tuple[Row, Work]]) -> bool:

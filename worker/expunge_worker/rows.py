@@ -20,6 +20,7 @@ class Row(NamedTuple):
     groups: tuple[str, ...]
     item: str | None
     summary: Any
+    listed: tuple[str, ...] = ()  # the ids in an item key that holds several, which leaves `item` empty
 
 
 def dig(payload: Any, key: str | None) -> Any:
@@ -28,19 +29,40 @@ def dig(payload: Any, key: str | None) -> Any:
     return payload
 
 
+def ids_in(value: Any) -> list[str | int]:
+    """The ids that a payload value holds. Qdrant matches text and integers, alone or in a list."""
+    return [member for member in (value if isinstance(value, list) else [value]) if type(member) in (str, int)]
+
+
 def row_from(table: Collection, point: Mapping[str, Any]) -> Row:
     payload = point.get("payload")
     group = dig(payload, table.group_key)
     item = dig(payload, table.item_key) if table.item_key else point["id"]
-    groups = tuple(map(str, group)) if isinstance(group, list) else () if group is None else (str(group),)
-    return Row(point["id"], groups, None if item is None else str(item), dig(payload, table.summary_key))
+    groups = (group,) if type(group) is str else tuple(map(str, ids_in(group)))
+    items = (item,) if type(item) is str else tuple(map(str, ids_in(item)))
+    summary = dig(payload, table.summary_key)
+    if len(items) == 1:
+        return Row(point["id"], groups, items[0], summary)
+    return Row(point["id"], groups, None, summary, items)
+
+
+def matching(key: str, ids: Iterable[str], types: Container[type]) -> dict[str, Any] | None:
+    """A condition for rows whose key holds one of the ids. To Qdrant "7" is not 7, and the type that the key's index
+    lacks costs a scan of the collection, so only the types that the key was seen to hold are asked for."""
+    texts, numbers = list(ids), []
+    if int in types:
+        numbers = [int(text) for text in texts if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text)]
+        numbers = [number for number in numbers if -(2**63) <= number < 2**63]
+        texts = texts if str in types else list(set(texts).difference(map(str, numbers)))
+    conditions = [{"key": key, "match": {"any": values}} for values in (texts, numbers) if values]
+    return {"should": conditions} if len(conditions) > 1 else next(iter(conditions), None)
 
 
 def point_id(item_id: str) -> PointId | None:
     """The point that an item's id names, if Qdrant can take it as one."""
     if re.fullmatch(r"0|[1-9][0-9]{0,19}", item_id):
         return int(item_id) if int(item_id) < 2**64 else None
-    if re.fullmatch(r"(?i)(urn:uuid:|\{)?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?", item_id):
+    if re.fullmatch(r"(?ai)(urn:uuid:|\{)?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?", item_id):
         return str(uuid.UUID(item_id.lower()))
     return None
 
@@ -52,7 +74,7 @@ def spelt(table: Collection, item_id: str) -> str:
 
 
 def spellings(table: Collection, item: str) -> set[PointId]:
-    """The forms in which the graph may hold a row's item id. One that is missed would make a live row an orphan."""
+    """The usual forms in which the graph may hold a row's item id."""
     point = point_id(item) if item.isdigit() or not table.item_key else None
     if isinstance(point, str):
         return {item, item.upper(), item.replace("-", ""), item.replace("-", "").upper()}
@@ -99,20 +121,33 @@ class Interests:
                 index[item].append(work)
                 self.graph_ids[item] = item_id
 
-    def filters(self) -> list[dict[str, Any]]:
+    def filters(self, types: Mapping[str, Container[type]]) -> list[dict[str, Any]]:
         """Alternatives that between them find every row of interest. None of them is ever empty."""
+        group_key, item_key = self._table.group_key, self._table.item_key
+
+        def in_groups(groups: Iterable[str]) -> dict[str, Any] | None:
+            return matching(group_key, groups, types.get(group_key, ()))
+
+        def with_ids(ids: Iterable[str]) -> dict[str, Any] | None:
+            if item_key:
+                return matching(item_key, ids, types.get(item_key, ()))
+            return {"has_id": points} if (points := [p for p in map(point_id, ids) if p is not None]) else None
+
         items = [item for item in self.graph_ids if item[0] not in self._cleared and item[1] not in self._asked]
-        found = [[self._in_groups(self._cleared)], [self._with_ids(self._asked)]]
-        found.append([self._with_ids({item for _, item in items}), self._in_groups({group for group, _ in items})])
+        found = [[in_groups(self._cleared)], [with_ids(self._asked)]]
+        found.append([with_ids({item for _, item in items}), in_groups({group for group, _ in items})])
         return [{"must": conditions} for conditions in found if all(conditions)]
 
-    def _in_groups(self, groups: Iterable[str]) -> dict[str, Any] | None:
-        return {"key": self._table.group_key, "match": {"any": names}} if (names := list(groups)) else None
-
-    def _with_ids(self, ids: Iterable[str]) -> dict[str, Any] | None:
-        if self._table.item_key:
-            return {"key": self._table.item_key, "match": {"any": names}} if (names := list(ids)) else None
-        return {"has_id": points} if (points := [p for p in map(point_id, ids) if p is not None]) else None
+    def flaw(self, row: Row) -> str | None:
+        """Why a row that may hold what was removed can be neither deleted nor passed over."""
+        table = self._table
+        if not row.groups and any(work.progress.removed for work in self._asked.get(row.item or "", ())):
+            return f"has the item's id but no group id in {table.group_key!r}"
+        if any((g, item) in self._removed for item in row.listed for g in row.groups) and not self.finders(row):
+            return f"lists other items too in {table.item_key!r}"
+        if not isinstance(row.summary, str | None) and self.touched_item(row):
+            return f"holds something other than text in {table.summary_key!r}"
+        return None
 
     def removers(self, row: Row) -> list[Work]:
         return [work for group in row.groups for work in self._removed.get((group, row.item or ""), ())]
@@ -143,7 +178,7 @@ class Interests:
                     fix.orphans[row.point] = row, works[0]
                     continue
             item = self.touched_item(row)
-            if item and item in summaries and row.summary not in (None, summaries[item]):
+            if item and item in summaries and isinstance(row.summary, str) and row.summary != summaries[item]:
                 fix.summaries[row.point] = row, self._touched[item][0], summaries[item]
         return fix
 
