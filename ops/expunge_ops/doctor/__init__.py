@@ -1,0 +1,84 @@
+"""`expunge doctor`: tells whether the settings and the layout fit the real stores, and changes nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from neo4j.exceptions import DriverError, Neo4jError
+from redis import RedisError
+
+from expunge.errors import BadSetup
+from expunge.layout import Layout, load_layout
+from expunge.settings import ApiSettings, WorkerSettings
+from expunge_ops.doctor.graph import GraphCheck
+from expunge_ops.doctor.ledger import check_ledger
+from expunge_ops.doctor.overlay import OverlayCheck
+from expunge_ops.doctor.owners import check_owners
+from expunge_ops.doctor.report import Report
+from expunge_ops.exits import Exit
+from expunge_worker.faults import Trouble
+
+API_SETTINGS = ("EXPUNGE_JWKS_URL", "EXPUNGE_JWT_SECRET", "EXPUNGE_SERVICE_SECRET")
+NEO4J_CAUSES = {
+    "Unauthorized": "Check EXPUNGE_NEO4J_USER and EXPUNGE_NEO4J_PASSWORD.",
+    "DatabaseNotFound": "It has no database of the name in EXPUNGE_NEO4J_DATABASE.",
+}
+
+
+def run() -> Exit:
+    report = Report()
+    if setup := _check_settings(report):
+        _check_stores(report, *setup)
+    return report.verdict()
+
+
+def _check_settings(report: Report) -> tuple[WorkerSettings, Layout] | None:
+    setup = None
+    with _section(report, "Settings"):
+        settings = WorkerSettings.load()
+        setup = settings, load_layout(settings.layout)
+        report.ok(f"The worker's settings and the layout {settings.layout} are valid.")
+        if any(map(os.environ.get, API_SETTINGS)):
+            ApiSettings.load()
+            report.ok("The API's settings are valid.")
+        else:
+            report.ok("The API's settings were not checked: no way to authenticate is set here.")
+    return setup
+
+
+def _check_stores(report: Report, settings: WorkerSettings, layout: Layout) -> None:
+    graph, overlay = GraphCheck(report, settings, layout), OverlayCheck(report, settings, layout)
+    with _section(report, "Redis"):
+        check_ledger(report, settings)
+    with _section(report, "Neo4j"):
+        graph.run()
+    for table in layout.overlay:
+        with _section(report, f"Qdrant, collection {table.collection!r}"):
+            rows = overlay.run(table)
+            if graph.complete:
+                overlay.compare(table, rows, graph.present)
+    if overlay.reached:
+        with _section(report, "Qdrant, other collections"):
+            overlay.check_others(graph.groups)
+    with _section(report, "Groups"):
+        check_owners(report, layout.groups, {"graph": graph.groups, "overlay": overlay.groups})
+
+
+@contextmanager
+def _section(report: Report, title: str) -> Iterator[None]:
+    """Turns an error into a finding. A driver's own words are left out: they can quote a URL or a value."""
+    report.heading(title)
+    try:
+        yield
+    except (BadSetup, Trouble) as error:
+        for line in str(error).splitlines():
+            report.fail(line)
+    except RedisError as error:
+        report.fail(f"Redis cannot be used ({type(error).__name__}). Check EXPUNGE_REDIS_URL and its password.")
+    except Neo4jError as error:
+        name = (error.code or "").rpartition(".")[2]
+        report.fail(f"Neo4j refused a read ({name}). {NEO4J_CAUSES.get(name, 'Its log has the cause.')}")
+    except DriverError as error:
+        report.fail(f"Neo4j cannot be reached ({type(error).__name__}). Check EXPUNGE_NEO4J_URI.")
+    except ValueError as error:
+        report.fail(f"The store's URL or key is malformed, or another program answers there ({type(error).__name__}).")
