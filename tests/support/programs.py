@@ -9,7 +9,6 @@ from pathlib import Path
 
 from expunge_ops.local import LocalError, downloads
 
-PROMETHEUS = "2"
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
@@ -17,13 +16,9 @@ BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 def promtool():
     if found := shutil.which("promtool"):
         return Path(found)
-    # A copy from Debian means that conda-forge failed before, and asking again is slow.
-    if not (downloads.cache() / "promtool-debian").exists():
-        try:
-            return downloads.conda("prometheus", PROMETHEUS, dependencies=False) / "bin/promtool"
-        except LocalError as error:
-            if not shutil.which("apt-get"):
-                raise LocalError(f"Put Prometheus's `promtool` on PATH.\n{error}") from error
+    # conda-forge's `prometheus` has only the server.
+    if not shutil.which("apt-get"):
+        raise LocalError("Install Prometheus (on macOS, `brew install prometheus`) so that `promtool` is on PATH.")
     return downloads.cached("promtool-debian", _unpack_promtool) / "promtool"
 
 

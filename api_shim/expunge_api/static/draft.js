@@ -2,7 +2,7 @@
 
 import { ApiError, post } from "./api.js";
 
-const MAX_BYTES = 64 * 1024 * 1024; // the API's limit, which it enforces by hanging up on the upload
+const MAX_BYTES = 64 * 1024 * 1024; // the API's limit, checked here to spare the upload
 const TYPES = { json: "application/json", jsonl: "application/x-ndjson", ndjson: "application/x-ndjson" };
 
 // Not randomUUID, which plain HTTP lacks.

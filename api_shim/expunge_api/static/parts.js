@@ -63,7 +63,7 @@ export function jobTable(jobs, only) {
   const columns = [
     ["Job", (job) => idLink("jobs", job.job_id)],
     ["State", (job) => [badge(job.state), job.error && h("code.cause", { title: job.error.message }, job.error.code)]],
-    ["Kind", (job) => [KINDS[job.kind], job.dry_run && badge("tag", "Dry run"), job.replay_of && badge("tag", "Replay")], "tight"],
+    ["Kind", (job) => [KINDS[job.kind], job.dry_run && badge("tag", "Dry run"), job.replay_of && badge("tag", "Replay")]],
     ["Owner", (job) => [text(job.user_id ?? job.graph_id), job.graph_id && badge("tag", "Namespace")], "free"],
     ["Reference", (job) => text(job.reference), "free"],
     ["Items", (job) => number(removed(job.counts)), "number"],

@@ -31,7 +31,7 @@ export async function check(receipt, jwks, job) {
   const differing = differences(claims, job);
   if (differing.length) return bad(`It does not match this job in: ${differing.join(", ")}.`);
   if (!key) return { verdict: "unchecked", why: whyUnchecked() };
-  return { verdict: "good", why: "Checked in this browser. It matches this job's target, times and counts.", claims, kid };
+  return { verdict: "good", why: "Checked in this browser. It matches this job's id, item, times and counts.", claims, kid };
 }
 
 async function importKey(jwk) {

@@ -28,7 +28,7 @@ export function batchBadges({ done, states, dry_run }) {
 export function batchTable(found) {
   const columns = [
     ["Batch", (batch) => idLink("batches", batch.batch_id)],
-    ["State", batchBadges, "tight"],
+    ["State", batchBadges],
     ["Progress", progressBar, "bar"],
     ["Rows ended", (batch) => `${number(endedRows(batch))} of ${number(batch.total)}`, "number"],
     ["Failed", (batch) => number(batch.states.failed), "number"],
