@@ -150,7 +150,7 @@ class Overlay:
                 body = {"key": table.group_key, "limit": limit, "exact": True}
                 hits = self.call(table.collection, "/facet", body)["hits"]
                 if len(hits) < limit:
-                    return [str(hit["value"]) for hit in hits]
+                    return [str(hit["value"]) for hit in hits if hit["count"]]  # it lists emptied groups too
                 limit *= 4
         except Fault:  # the key has no index, or strict mode allows no such facet
             return list({g for rows in self._scroll(table, [table.group_key], None) for r in rows for g in r.groups})
