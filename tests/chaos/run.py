@@ -55,7 +55,7 @@ def run(folder, seed, jobs, faults, workers=3, say=lambda _: None):
 
 
 class Storm:
-    """Ends once there have been enough of both faults and jobs. Jobs keep coming for as long as faults do."""
+    """Ends once there have been enough of both faults and jobs. Jobs keep coming while faults do."""
 
     def __init__(self, rig, host, seed, jobs, faults, say):
         self._rig, self._seed, self._jobs, self._say = rig, seed, jobs, say
@@ -66,7 +66,8 @@ class Storm:
         self.faults = Faults(rig, self._workload)
 
     def _wanted(self):
-        return self._rate * (time.monotonic() - self._began)
+        """Capped, or a slow machine would pile up more jobs the further it fell behind."""
+        return min(self._rate * (time.monotonic() - self._began), 2 * self._jobs)
 
     def blow(self):
         with ThreadPoolExecutor(CALLERS + 3) as pool:
