@@ -15,7 +15,7 @@ def now():
 
 def owner_of(group):
     """A user's id, or a namespace's whole group id."""
-    return group.partition("__")[0]
+    return group if group.startswith(NAMESPACE) else group.partition("__")[0]
 
 
 def groups_of(owner):
