@@ -22,7 +22,9 @@ def check(evidence):
             yield "idempotency", f"{asked[job['job_id']]} requests stand for {job}"
         if job["state"] not in ("succeeded", "rejected", "cancelled"):
             yield "unfinished" if job["state"] != "failed" else "failed", str(job)
-    yield from _order([(ask, job) for ask, job in pairs if job and job["state"] == "succeeded"])
+        if job["state"] == "succeeded" and not (job["as_of"] and job["finished_at"]):
+            yield "endings", f"a time is missing from {job}"
+    yield from _order([(ask, job) for ask, job in pairs if job and job["state"] == "succeeded" and job["as_of"]])
     yield from _batches(evidence)
     yield from _audit(evidence)
 

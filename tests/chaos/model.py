@@ -84,7 +84,8 @@ class Circle:
         return node.kind == ENTITY and not node.protected and not held
 
     def effective(self):
-        return [j for j in self.jobs if j["state"] == "succeeded" and not j["dry_run"] and "replay_of" not in j]
+        dated = [job for job in self.jobs if job["as_of"] and job["finished_at"]]
+        return [j for j in dated if j["state"] == "succeeded" and not j["dry_run"] and "replay_of" not in j]
 
     def covered(self, gone):
         """The items that some job had a right to remove, given that those in `gone` did leave."""
