@@ -1,5 +1,9 @@
 """What `expunge doctor` finds. It reads the whole database, so each test asserts only on its own findings."""
 
+import redis
+from qdrant_client.models import PointStruct
+
+from expunge_ops.local.servers import free_port, redis_server
 from tests.support.command import expunge
 from tests.support.service import layout_for
 
@@ -23,3 +27,29 @@ def test_a_wrong_password_is_a_finding(env):
     done = expunge(env | {"EXPUNGE_NEO4J_PASSWORD": "xyzzy-wrong"}, "doctor")
     assert (done.returncode, done.stderr) == (1, "")
     assert "EXPUNGE_NEO4J_PASSWORD" in done.stdout and "xyzzy" not in done.stdout
+
+
+def test_it_names_what_the_layout_misses_in_the_overlay_and_a_redis_that_does_not_sync(env, stores, memory, tmp_path):
+    group = memory.name("ada__chat")
+    memory.scope(group).save()
+    named = stores.new_collection(indexed=())
+    payloads = [{"group_id": group, "uuid": "n1", "summary": ""}, {"group_id": memory.name("-"), "id": "n2"}]
+    stores.qdrant.upsert(named, [PointStruct(id=n, vector=[1, 0], payload=p) for n, p in enumerate(payloads)])
+    left_out = stores.new_collection()
+    stores.qdrant.upsert(left_out, [PointStruct(id=1, vector=[1, 0], payload={"meta": {"owner": group}})])
+    (tmp_path / "layout").write_text(layout_for(named).replace("[groups]", '[groups]\nuser_pattern = "[a-z0-9]+"'))
+
+    with redis_server(tmp_path / "redis", free_port()) as server, redis.Redis.from_url(server.url) as ledger:
+        ledger.config_set("appendfsync", "no")
+        ledger.execute_command("ACL SETUSER default -config")
+        done = expunge(env | {"EXPUNGE_LAYOUT": str(tmp_path / "layout"), "EXPUNGE_REDIS_URL": server.url}, "doctor")
+
+    assert (done.returncode, done.stderr) == (1, "")
+    for finding in (
+        "Set `appendfsync always`",
+        "1 of 2 rows have no 'uuid'",
+        f'PUT /collections/{named}/index {{"field_name": "group_id"',
+        f"leaves out '{left_out}', whose rows hold group ids",
+        f"in the overlay: '{memory.name('-')}'",
+    ):
+        assert finding in done.stdout

@@ -64,3 +64,11 @@ def test_a_bad_layout_names_the_cause(tmp_path, text, cause):
     (tmp_path / "layout").write_text(text)
     with pytest.raises(BadSetup, match=cause):
         load_layout(tmp_path / "layout")
+
+
+def test_a_layout_as_windows_saves_it_reads_the_same_and_a_missing_one_is_named(tmp_path):
+    (tmp_path / "clean").write_text(GOOD)
+    (tmp_path / "windows").write_text(GOOD, "utf-8-sig", newline="\r\n")
+    assert load_layout(tmp_path / "windows") == load_layout(tmp_path / "clean")
+    with pytest.raises(BadSetup, match="absent"):
+        load_layout(tmp_path / "absent")

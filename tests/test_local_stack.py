@@ -47,6 +47,9 @@ def test_up_listens_on_loopback_keeps_its_data_and_leaves_no_process(tmp_path):
         assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"} and listening
         sample = Sample(env)
         sample.write()
+        doctor = expunge(env, "doctor")
+        assert (doctor.returncode, doctor.stdout.splitlines()[-1]) == (0, "Ready to erase (failures: 0, warnings: 0).")
+        assert "'ada__chat' belongs to the user 'ada'" in doctor.stdout
         token = expunge(env, "token", "--user", "bob").stdout.strip()
         cleared = httpx.post(
             f"{env['EXPUNGE_URL']}/memories/chat/clear", headers={"Authorization": f"Bearer {token}"}, timeout=60

@@ -3,25 +3,21 @@
 import csv
 import io
 import secrets
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import orjson
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from expunge.client import Client, Unreachable
 from expunge.errors import Explained, Refused
-from expunge.jobs import COUNTS, UNFINISHED, Batch, Counts, Job
+from expunge.jobs import COUNTS, UNFINISHED, Batch, Job
 from expunge_ops.exits import Exit
+from expunge_ops.terminal import counts_text, printable, progress
 
 SHOWN = 10  # rows of each sort in the summary; the report has them all
-PLAIN_LINE_EVERY = 5
 HEADINGS = {
     "failed": "Failed, and needing an operator",
     "invalid": "Invalid, and not run",
@@ -29,35 +25,6 @@ HEADINGS = {
     "matched_nothing": "Matched nothing (a mistyped id shows this way)",
     "cancelled": "Cancelled",
 }
-
-
-def printable(text: str) -> str:
-    """Callers' text must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def counts_text(counts: Counts) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts if count) or "nothing"
-
-
-@contextmanager
-def progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Takes (done, total): a bar on a terminal, and a plain line now and then elsewhere."""
-    if sys.stderr.isatty():
-        columns = what, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(what, total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
-    printed = -float("inf")
-
-    def line(done: int, total: int) -> None:
-        nonlocal printed
-        if done == total or time.monotonic() - printed > PLAIN_LINE_EVERY:
-            printed = time.monotonic()
-            typer.echo(f"{what} {done:,} of {total:,}", err=True)
-
-    yield line
 
 
 def submit(

@@ -12,9 +12,9 @@ from expunge.client import Client
 from expunge.errors import Explained, Refused
 from expunge.jobs import Counts, Job
 from expunge.settings import TokenSettings
-from expunge_ops.batches import counts_text
 from expunge_ops.local.stack import Stack
 from expunge_ops.sample import MEMORIES, Sample
+from expunge_ops.terminal import counts_text
 from expunge_ops.tokens import make_token
 
 COLUMNS = ("facts", "entities", "episodes", "rows")

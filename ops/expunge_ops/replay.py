@@ -3,25 +3,22 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from math import floor, inf
 from typing import Any
 
 import typer
 from redis import RedisError
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from expunge.errors import Explained
-from expunge.jobs import COUNTS
+from expunge.jobs import Counts
 from expunge.ledger.claims import Claims
 from expunge.settings import LedgerSettings
 from expunge_ops.exits import Exit
+from expunge_ops.terminal import counts_text, progress
 
 POLL_SECONDS = 0.1
-LINE_SECONDS = 5  # between progress lines in a log
 
 
 def run(since: str, timeout: float | None) -> Exit:
@@ -29,7 +26,7 @@ def run(since: str, timeout: float | None) -> Exit:
     replays = _Replays(Claims(LedgerSettings.load()))
     try:
         replays.queue(start)
-        with _progress() as show:
+        with progress("Replayed:") as show:
             while _ended(tally := replays.tally()) < tally["total"] and time.monotonic() < deadline:
                 show(_ended(tally), tally["total"])
                 time.sleep(POLL_SECONDS)
@@ -73,29 +70,10 @@ def _ended(tally: Counter[str]) -> int:
     return tally["changed"] + tally["unchanged"] + tally["failed"]
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, and else a line now and then."""
-    console, due = Console(stderr=True), -inf
-
-    def line(done: int, total: int) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            typer.echo(f"Replaying: {done} of {total}", err=True)
-            due = time.monotonic() + LINE_SECONDS
-
-    if not console.is_terminal:
-        yield line
-        return
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
-        task = bar.add_task("Replaying", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
 def _report(tally: Counter[str]) -> Exit:
     ended, total = _ended(tally), tally["total"]
     typer.echo(f"Jobs replayed: {ended} of {total} ({tally['changed']} changed something, {tally['failed']} failed)")
-    typer.echo("Erased again: " + (", ".join(f"{name} {tally[name]}" for name in COUNTS if tally[name]) or "nothing"))
+    typer.echo(f"Erased again: {counts_text(Counts.model_validate(tally))}")
     typer.echo(f"Spared for want of a time of creation: {tally['undated']}")
     problems = [
         (ended < total, Exit.TIMEOUT, "The wait ran out. The replays go on for as long as a worker runs."),

@@ -27,11 +27,7 @@ class Eraser:
 
     def count_noted(self, work: Work) -> None:
         """Counts the rows that an earlier attempt deleted, and changes nothing."""
-        for table in self._graph.layout.overlay:
-            noted = set(work.progress.noted.get(table.collection, ()))
-            left = {row.point for row in self._overlay.retrieve(table, list(noted))}
-            work.progress.add("overlay_rows", len(noted - left))
-            work.progress.noted.pop(table.collection, None)
+        self._overlay_step.count_noted([work])
 
     def step(self, works: Sequence[Work]) -> None:
         """One graph transaction for the jobs, and then its rows. That is all of a job within the atomic limit."""

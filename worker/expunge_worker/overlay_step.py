@@ -41,6 +41,10 @@ class OverlayStep:
         for table, interests, rows in self._pages(works):
             self._bring_into_line(table, interests, works, rows)
 
+    def count_noted(self, works: Sequence[Work]) -> None:
+        for table in self._layout.overlay:
+            self._count_gone(table, works, ())
+
     def preview(self, works: Sequence[Work]) -> None:
         for table, interests, rows in self._pages(works):
             for work in interests.preview(rows, self._present(table, interests, rows, works)):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import typer
 
 from expunge_ops.exits import Exit
+from expunge_ops.terminal import printable
 
 EXAMPLES = 5
 LONGEST_ID = 100
@@ -43,8 +44,7 @@ class Report:
     def _add(self, level: str, lines: Iterable[str]) -> None:
         self._counts[level] += 1
         for number, line in enumerate(lines):
-            safe = "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
-            typer.echo(f"  {'' if number else level:6}{safe}")
+            typer.echo(f"  {'' if number else level:6}{printable(line)}")
 
     def verdict(self) -> Exit:
         failures, warnings = self._counts["FAIL"], self._counts["warn"]
