@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 from redis import RedisError
 
-from expunge import logs
+from expunge import process
 from expunge.errors import BadSetup
 from expunge.layout import Layout
 from expunge.settings import ApiSettings
@@ -61,7 +61,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: ApiSettings, layout: Layout, host: str, port: int) -> None:
-    logs.configure()
+    process.prepare()
     # A thread that reads a large batch hands the interpreter back this often, so other requests keep moving.
     sys.setswitchinterval(0.0005)
     # Each waiting request holds a socket, and the usual soft limit is 1,024.

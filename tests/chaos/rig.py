@@ -1,6 +1,7 @@
 """The stores, the API and the workers, with a proxy on each line from the service to a store."""
 
 import contextlib
+import logging
 import time
 from contextlib import ExitStack
 
@@ -28,6 +29,8 @@ SETTINGS = {
 ADDRESSES = {"redis": "redis_url", "neo4j": "neo4j_uri", "qdrant": "qdrant_url"}
 # The service fails a job as poison once five of its workers have died or lost their leases.
 WOUNDS = 3
+
+logging.getLogger("neo4j").setLevel(logging.CRITICAL)  # the host loses its connections on purpose
 
 
 class Rig:

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 
 from tests.chaos import check_jobs, check_stores
 from tests.chaos.clients import Clients
@@ -86,7 +87,8 @@ class Storm:
             strikes, began = [], time.monotonic()
             for number, card in enumerate(self._cards):
                 due = began + number * SECONDS_A_FAULT
-                if not self._until(lambda due=due: self._may_strike(strikes, due)):
+                share = self._jobs * number / len(self._cards)  # so that the faults span all of the jobs
+                if not self._until(partial(self._may_strike, strikes, due, share)):
                     break
                 strikes.append(pool.submit(self.faults.strike, random.Random(f"{self._seed}/{number}"), *card))
                 if number % 20 == 19:
@@ -100,9 +102,11 @@ class Storm:
     def _is_warm(self):
         return self._rig.service.http.get("/audit/head").json()["seq"] >= min(WARM_UP, self._jobs // 2)
 
-    def _may_strike(self, strikes, due):
+    def _may_strike(self, strikes, due, share):
+        if time.monotonic() < due or len(self.clients.asks) < share:
+            return False
         under_way = sum(not strike.done() for strike in strikes)
-        return not self._rig.is_wounded() and under_way < STRIKERS and time.monotonic() >= due
+        return not self._rig.is_wounded() and under_way < STRIKERS
 
     def _until(self, check):
         """False if the run is ending, or has stalled: the checks then tell what is wrong."""

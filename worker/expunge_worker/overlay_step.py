@@ -47,7 +47,7 @@ class OverlayStep:
 
     def preview(self, works: Sequence[Work]) -> None:
         for table, interests, rows in self._pages(works):
-            for work in interests.preview(rows, self._present(table, interests, rows, works)):
+            for work in interests.preview(rows, self._present(table, interests, rows)):
                 work.progress.add("overlay_rows", 1)
 
     def _pages(self, works: Sequence[Work]) -> Iterator[tuple[Collection, Interests, list[Row]]]:
@@ -109,7 +109,7 @@ class OverlayStep:
         first = {row.point: row.summary for row in rows}
         for _ in range(ROUNDS):
             looked_at = time.monotonic()
-            if not (fix := self._decide(table, interests, rows, works)):
+            if not (fix := interests.decide(rows, self._present(table, interests, rows))):
                 return
             doomed = fix.removed | {point: claim for point, claim in fix.orphans.items() if point in suspected}
             if self._note(table, works, doomed.values()):
@@ -126,32 +126,33 @@ class OverlayStep:
                 self._count_gone(table, works, ())
                 raise
             rows = self._count_gone(table, works, [*fix.orphans, *fix.summaries])
-        fix = self._decide(table, interests, rows, works)
+        fix = interests.decide(rows, self._present(table, interests, rows))
         # A summary that has moved on is the host's doing; one that never moved did not take the write.
         if fix.removed or fix.orphans or any(row.summary == first[p] for p, (row, _, _) in fix.summaries.items()):
             message = f"Qdrant reported the changes to {table.collection!r} as done, but a fresh read found the rows."
             raise Fault("NOT_ERASED", message, "qdrant")
 
-    def _decide(self, table: Collection, interests: Interests, rows: Sequence[Row], works: Sequence[Work]) -> Fix:
-        touched = {(item[0], interests.graph_ids[item]) for row in rows if (item := interests.touched_item(row))}
-        summaries = {(group, spelt(table, item)): text for group, item, text, _ in self._graph.summaries(touched)}
-        return interests.decide(rows, self._present(table, interests, rows, works), summaries)
-
-    def _present(self, table: Collection, wants: Interests, rows: Sequence[Row], works: Sequence[Work]) -> set[Item]:
-        """Which of the rows that could go have their items in the graph. It must be read after the rows were."""
-        doubtful = [row for row in rows if not wants.removers(row) and wants.finders(row)]
-        items = {(g, row.item) for row in doubtful + [r for r in rows if wants.removers(r)] for g in row.groups}
+    def _present(self, table: Collection, wants: Interests, rows: Sequence[Row]) -> dict[Item, str]:
+        """The items in the graph that these rows could belong to, each with its summary. Read it after the rows."""
+        removed, doubtful = [], []
+        for row in rows:
+            if wants.removers(row):
+                removed.append(row)
+            elif wants.finders(row):
+                doubtful.append(row)
         if doubtful:
             self._graph.survey()
-        if items and all(work.wide for work in works):
+        items = {(group, row.item) for row in removed + doubtful for group in row.groups if row.item}
+        if items and wants.wide:  # cleared groups are usually empty, which is quicker to ask
             filled = set(self._graph.ask("read_filled", groups=list({group for group, _ in items})))
             items = {item for item in items if item[0] in filled}
-        ids = {form for group, item in items if item for form in spellings(table, item)}
-        ids |= {wants.graph_ids[group, item] for group, item in items if item and (group, item) in wants.graph_ids}
+        items.update(filter(None, map(wants.touched_item, rows)))
+        ids = {form for _, item in items for form in spellings(table, item)}
+        ids.update(wants.graph_ids[item] for item in items & wants.graph_ids.keys())
         found = self._graph.ask("read_present", groups=list({g for g, _ in items}), ids=list(ids)) if ids else []
-        present = {(group, spelt(table, item_id)) for group, item_id in found}
-        unseen = {(group, row.item) for row in doubtful for group in row.groups if row.item} - present
-        return present | self._respelt(table, unseen & items)
+        present = {(group, spelt(table, item_id)): summary for group, item_id, summary in found}
+        unseen = {(group, row.item) for row in doubtful for group in row.groups if row.item} - present.keys()
+        return dict.fromkeys(self._respelt(table, unseen & items), "") | present
 
     def _respelt(self, table: Collection, items: set[Item]) -> set[Item]:
         """A point id loses a UUID's spelling, and a live row must not pass for an orphan because of a rare one."""

@@ -104,6 +104,7 @@ class Interests:
         self._cleared: defaultdict[str, list[Work]] = defaultdict(list)
         self._touched: defaultdict[Item, list[Work]] = defaultdict(list)
         self.graph_ids: dict[Item, str] = {}
+        self.wide = all(work.wide for work in works)
         for work in works:
             progress = work.progress
             self._index(self._removed, progress.removed, work)
@@ -166,8 +167,11 @@ class Interests:
     def touched_item(self, row: Row) -> Item | None:
         return next((item for group in row.groups if (item := (group, row.item or "")) in self._touched), None)
 
-    def decide(self, rows: Iterable[Row], present: Container[Item], summaries: Mapping[Item, str]) -> Fix:
-        """A row whose item is in the graph stays, whoever removed an earlier item of the same id."""
+    def decide(self, rows: Iterable[Row], present: Mapping[Item, str]) -> Fix:
+        """A row whose item is in the graph stays, whoever removed an earlier item of the same id.
+
+        `present` has the items that the graph holds, with their summaries.
+        """
         fix = Fix()
         for row in rows:
             if not any((group, row.item) in present for group in row.groups):
@@ -178,8 +182,8 @@ class Interests:
                     fix.orphans[row.point] = row, works[0]
                     continue
             item = self.touched_item(row)
-            if item and item in summaries and isinstance(row.summary, str) and row.summary != summaries[item]:
-                fix.summaries[row.point] = row, self._touched[item][0], summaries[item]
+            if item and item in present and isinstance(row.summary, str) and row.summary != present[item]:
+                fix.summaries[row.point] = row, self._touched[item][0], present[item]
         return fix
 
     def preview(self, rows: Iterable[Row], present: Container[Item]) -> Iterable[Work]:

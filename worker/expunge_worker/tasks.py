@@ -15,7 +15,7 @@ from celery.worker.consumer import Consumer
 from kombu import Queue
 from redis import RedisError
 
-from expunge import broker, logs
+from expunge import broker, process
 from expunge.errors import BadSetup
 from expunge.layout import Layout
 from expunge.ledger import scripts
@@ -97,7 +97,7 @@ def _keep_log_to_json(**_: Any) -> None:
 
 
 def serve(settings: WorkerSettings, layout: Layout) -> None:
-    logs.configure()
+    process.prepare()
     _check_ledger(settings)
     worker = f"{settings.worker_name}-{secrets.token_hex(3)}"
     sweepers: list[Sweeper] = []

@@ -1,8 +1,8 @@
-// In: groups, ids. Out: the group and id of each item, of any kind, that has one of the ids in one of the groups.
+// In: groups, ids. Out: the group, id and summary of each item, of any kind, that has one of the ids in one of the groups.
 CALL () {
-  CALL () { <<nodes_by_id>> } RETURN n.<<group>> AS name, n.<<id>> AS id
+  CALL () { <<nodes_by_id>> } RETURN n.<<group>> AS name, n.<<id>> AS id, n.<<summary>> AS summary
   UNION ALL
-  CALL () { <<rels_by_id>> } RETURN r.<<group>> AS name, r.<<id>> AS id
+  CALL () { <<rels_by_id>> } RETURN r.<<group>> AS name, r.<<id>> AS id, null AS summary
 }
-WITH name, id WHERE toStringOrNull(name) IN $groups
-RETURN collect([toString(name), toString(id)])
+WITH name, id, summary WHERE toStringOrNull(name) IN $groups
+RETURN collect([toString(name), toString(id), coalesce(toStringOrNull(summary), '')])
