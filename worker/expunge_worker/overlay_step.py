@@ -146,10 +146,11 @@ class OverlayStep:
         if items and wants.wide:  # cleared groups are usually empty, which is quicker to ask
             filled = set(self._graph.ask("read_filled", groups=list({group for group, _ in items})))
             items = {item for item in items if item[0] in filled}
-        items.update(filter(None, map(wants.touched_item, rows)))
+        touched = set(filter(None, map(wants.touched_item, rows)))
         ids = {form for _, item in items for form in spellings(table, item)}
         ids.update(wants.graph_ids[item] for item in items & wants.graph_ids.keys())
-        found = self._graph.ask("read_present", groups=list({g for g, _ in items}), ids=list(ids)) if ids else []
+        groups, nodes = list({group for group, _ in items | touched}), [wants.graph_ids[item] for item in touched]
+        found = self._graph.ask("read_present", groups=groups, ids=list(ids), touched=nodes) if groups else []
         present = {(group, spelt(table, item_id)): summary for group, item_id, summary in found}
         unseen = {(group, row.item) for row in doubtful for group in row.groups if row.item} - present.keys()
         return dict.fromkeys(self._respelt(table, unseen & items), "") | present

@@ -69,6 +69,7 @@ class _Lookups:
             "targets_by_id": self._union("n", targets, item, "$ids"),
             "nodes_by_id": self._union("n", nodes, item, "$ids"),
             "episode_with_id": self._match("e", labels.episode, item),
+            "touched_by_id": self._union("n", [labels.entity, labels.saga], item, "$touched"),
             "facts_by_id": self._union("r", [fact], item, "$ids"),
             "rels_by_id": self._union("r", [fact, *links], item, "$ids"),
             "nodes_by_group": self._union("n", nodes, group, "$groups"),

@@ -22,8 +22,9 @@ from expunge_worker.work import Trail, Work
 log = structlog.get_logger()
 
 # A claim is about a third of a second of work: enough that the fixed costs of a transaction no longer show.
+# Past 25 clears, Neo4j's cost for each rises again. Most rows of an erase_user batch find nothing.
 BUDGET = 500
-WEIGHTS = {"delete_edge": 1, "delete_node": 2, "delete_episode": 10, "clear": 5, "erase_user": 1}
+WEIGHTS = {"delete_edge": 1, "delete_node": 2, "delete_episode": 10, "clear": 20, "erase_user": 1}
 # A task gives its process back after this many seconds, so that a worker stops promptly and lanes take turns.
 TURN = 1.0
 SMALLEST_SLICE = 50

@@ -50,7 +50,7 @@ class GraphCheck:
         self.complete = True
 
     def present(self, groups: Iterable[str], ids: Iterable[str | int]) -> list[list[str]]:
-        return list(self._ask_worker_query("read_present", groups=list(groups), ids=list(ids)))
+        return list(self._ask_worker_query("read_present", groups=list(groups), ids=list(ids), touched=[]))
 
     def _ask_worker_query(self, name: str, **parameters: Any) -> Any:
         return self._ask([render(name, self._layout, self._shape, Variant())], **parameters)[0]
