@@ -16,6 +16,11 @@ settings.load_profile("seeded")
 STORE_SETTINGS = ("EXPUNGE_REDIS_URL", "EXPUNGE_NEO4J_", "EXPUNGE_QDRANT_", "EXPUNGE_LOCAL_")
 
 
+def pytest_configure():
+    # A test's Neo4j lives for minutes, in which Java's optimising compiler would take a core and give nothing back.
+    os.environ["JAVA_TOOL_OPTIONS"] = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} -XX:TieredStopAtLevel=1"
+
+
 @pytest.fixture(scope="session")
 def env(tmp_path_factory):
     given = {name: value for name, value in os.environ.items() if name.startswith(STORE_SETTINGS)}

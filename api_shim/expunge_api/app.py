@@ -36,6 +36,8 @@ def make_app(services: Services) -> FastAPI:
         docs_url=None,  # these two load scripts from elsewhere
         redoc_url=None,
         redirect_slashes=False,
+        # Traces would carry paths and queries, which hold ids.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.services = services
     answers.handle_errors(app)
@@ -69,7 +71,9 @@ def serve(settings: ApiSettings, layout: Layout, host: str, port: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
     services = Services(settings, layout)
     # No access log: a path or a query can hold a user id.
-    config = uvicorn.Config(make_app(services), access_log=False, log_config=None, timeout_graceful_shutdown=20)
+    config = uvicorn.Config(
+        make_app(services), access_log=False, log_config=None, proxy_headers=False, timeout_graceful_shutdown=20
+    )
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

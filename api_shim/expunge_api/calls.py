@@ -98,9 +98,9 @@ class Call:
         return b"".join(chunks)
 
     async def fields(self) -> dict[str, Any]:
-        body = await self.body(MAX_JOB_BODY)
+        body = (await self.body(MAX_JOB_BODY)).strip()
         try:
-            fields = json.loads(body.strip() or b"{}", object_pairs_hook=_object_without_repeats)
+            fields = json.loads(body, object_pairs_hook=_object_without_repeats) if body else {}
         except (ValueError, RecursionError) as error:
             raise Refused(422, "INVALID_JSON", f"The body is not valid JSON: {error}.", "body") from None
         if not isinstance(fields, dict):

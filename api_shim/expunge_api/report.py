@@ -5,8 +5,9 @@ import io
 from collections.abc import AsyncIterator, Iterable
 
 from expunge.jobs import COUNTS, Batch, InvalidRow, Job, timestamp
-from expunge.ledger.intake import CHUNK, row_job_id
+from expunge.ledger.intake import row_job_id
 from expunge.ledger.reading import Reading
+from expunge.ledger.together import CHUNK
 
 COLUMNS = ("row", "reference", "job_id", "state", "error", "finished_at", *COUNTS, "receipt")
 _NO_COUNTS = (0,) * len(COUNTS)

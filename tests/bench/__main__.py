@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import sys
 import tempfile
 import time
+import traceback
 from contextlib import closing
 from pathlib import Path
 
@@ -68,16 +70,22 @@ def main():
         print(
             f"{os.cpu_count()} cores; {options.groups:,} groups; median (range) of {options.rounds} rounds", flush=True
         )
+        failed = []
         try:
             for section in chosen:
                 started = time.monotonic()
                 bench.stock(0 if section is at_scale.store_size else bench.groups)
-                section(bench)
+                try:
+                    section(bench)
+                except Exception:  # the other sections' figures are still worth having
+                    failed.append(section.__name__)
+                    traceback.print_exc()
                 print(f"\n({section.__name__}: {time.monotonic() - started:.0f} s)", flush=True)
         finally:
             bench.direct.close()
             if "EXPUNGE_NEO4J_URI" in given:
                 bench.data.forget()
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
 main()

@@ -14,6 +14,7 @@ from tests.bench.measure import median_ms, memory_request, run_batch, seconds, s
 KINDS = ("delete_edge", "delete_node", "clear")
 # Jobs in a round: for sides that take many at once, and for those that take one at a time. Each is a second or two.
 SIZES = {"delete_edge": (3000, 600), "delete_node": (1200, 250), "clear": (300, 120)}
+WARM_UP = 2  # rounds; on two cores, Java takes minutes to compile what Neo4j runs
 CONCURRENCIES = (2, 4, 8, 16, 32)
 
 
@@ -37,14 +38,14 @@ def best_concurrency(bench, kind):
 
 
 def in_rounds(bench, kind, sides):
-    """`sides` maps a name to (jobs, action). They take turns at going first, and the first round only warms up."""
+    """`sides` maps a name to (jobs, action). They take turns at going first, after rounds that only warm up."""
     rates, names = defaultdict(list), list(sides)
-    for turn in range(bench.rounds + 1):
+    for turn in range(-WARM_UP, bench.rounds):
         targets = {name: bench.data.take(kind, size) for name, (size, _) in sides.items()}
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             bench.settle()
             measured = rate(bench, kind, targets[name], sides[name][1], overlay="no overlay" not in name)
-            rates[name] += [measured] if turn else []
+            rates[name] += [measured] if turn >= 0 else []
     return {name: rates[name] for name in names}
 
 

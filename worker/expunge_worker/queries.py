@@ -48,7 +48,9 @@ def render(name: str, layout: Layout, shape: Shape, variant: Variant) -> str:
     def fill(text: str) -> str:
         return re.sub(r"<<(\w+)>>", lambda found: final.get(found[1]) or fill(pieces[found[1]]), text)
 
-    return "CYPHER 5 " + fill(re.sub(r"(?m)^//.*\n", "", _text(f"{name}.cypher")))
+    # The markers' count swings from none to thousands, for which Neo4j would plan again every few seconds. No plan
+    # here depends on counts, and a new index still makes it plan afresh.
+    return "CYPHER 5 replan=skip " + fill(re.sub(r"(?m)^//.*\n", "", _text(f"{name}.cypher")))
 
 
 class _Lookups:

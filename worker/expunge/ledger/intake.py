@@ -1,6 +1,5 @@
 """All that the API writes to the ledger: new jobs and batches, cancels and retries."""
 
-import asyncio
 import secrets
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -11,11 +10,10 @@ from expunge.errors import Refused
 from expunge.jobs import Batch, Job, JobRequest
 from expunge.ledger import records
 from expunge.ledger.reading import Reading
+from expunge.ledger.together import CHUNK, Together
 from expunge.settings import ApiSettings
 
 Action = Literal["cancel", "retry"]
-# Rows to a script call: a few milliseconds of Redis's time, so other requests hardly wait.
-CHUNK = 500
 
 
 class Idempotency(NamedTuple):
@@ -49,35 +47,17 @@ def _unless_reused(answer: Any) -> Any:
 class Intake:
     def __init__(self, ledger: Reading, settings: ApiSettings) -> None:
         self._ledger = ledger
-        self._max_unfinished = settings.max_unfinished
-        self._waiting: list[tuple[dict[str, Any], asyncio.Future[Any]]] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._most = settings.max_unfinished
+        self._submits = Together(lambda jobs: ledger.run("submit", jobs=jobs, max_unfinished=self._most))
 
     async def submit(self, job_id: str, request: JobRequest, app_id: str | None, once: Idempotency | None) -> Job:
         """Records the job, or finds the one that its key stands for. Jobs that arrive together share an fsync."""
-        answer = asyncio.get_running_loop().create_future()
         record = {"id": job_id, **records.new_job(request, app_id), **(once._asdict() if once else {})}
-        self._waiting.append((record, answer))
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._write_waiting())
-        if _unless_reused(await asyncio.shield(answer)) == "too_many":
-            message = f"This owner already has {self._max_unfinished} unfinished jobs. Wait, or send a batch."
+        answer = _unless_reused(await self._submits.ask(record))
+        if answer == "too_many":
+            message = f"This owner already has {self._most} unfinished jobs. Wait, or send a batch."
             raise Refused(429, "TOO_MANY_JOBS", message)
-        return records.job_from(answer.result())
-
-    async def _write_waiting(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting[:CHUNK], self._waiting[CHUNK:]
-            try:
-                jobs = [record for record, _ in group]
-                found = await self._ledger.run("submit", jobs=jobs, max_unfinished=self._max_unfinished)
-            except Exception as error:
-                group, self._waiting = group + self._waiting, []
-                for _, answer in group:
-                    answer.set_exception(error)
-            else:
-                for (_, answer), record in zip(group, found, strict=True):
-                    answer.set_result(record)
+        return records.job_from(answer)
 
     async def recall(self, once: Idempotency) -> str | None:
         return _unless_reused(await self._ledger.run("recall", **once._asdict())) or None

@@ -26,6 +26,7 @@ from expunge.jobs import (
     timestamp,
 )
 from expunge.ledger import records, scripts
+from expunge.ledger.together import Together
 from expunge.settings import LedgerSettings
 
 
@@ -39,6 +40,7 @@ class Reading:
         self.redis = Redis.from_pool(pool)
         self.prefix = settings.redis_prefix
         self._scripts = {name: self.redis.register_script(text) for name, text in scripts.sources().items()}
+        self._reads = Together(lambda ids: self.run("read_jobs", ids=ids))
 
     async def run(self, script: str, **fields: Any) -> Any:
         return orjson.loads(await self._scripts[script](args=scripts.arguments(self.prefix, fields)))
@@ -55,7 +57,7 @@ class Reading:
                     yield message["data"].split() if message["type"] == "message" else []
 
     async def job(self, job_id: str) -> Job | None:
-        [record] = await self.run("read_jobs", ids=[job_id])
+        record = await self._reads.ask(job_id)
         return records.job_from(record) if record else None
 
     async def explain_delays(self, jobs: Sequence[Job]) -> None:
