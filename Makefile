@@ -7,9 +7,9 @@ READY := .venv/ready
 demo: $(READY)
 	$(BIN)/expunge demo
 
-# Many tests wait for a lease or a timeout, so three processes, each with stores of its own, keep two cores busy.
+# Two processes, each with stores of its own, keep two cores busy.
 test: $(READY)
-	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

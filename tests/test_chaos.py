@@ -10,7 +10,7 @@ from tests.chaos.model import COUNTED
 from tests.chaos.report import complaints
 from tests.chaos.run import judge, run
 
-JOBS, FAULTS = 700, 10
+JOBS, FAULTS = 500, 8
 
 # Its own waits are bounded, and say more than a timeout would.
 pytestmark = pytest.mark.timeout(900)

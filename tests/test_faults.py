@@ -28,7 +28,7 @@ from tests.support.service import counts, eventually
 
 LIMIT = 400
 STEPS = {
-    "after the claim": lambda rig, skip: rig.to_neo4j.on(b"$owners", "hold_request", skip=skip),
+    "after the claim": lambda rig, skip: rig.to_neo4j.on(b"given.owners", "hold_request", skip=skip),
     "in the transaction": lambda rig, skip: rig.to_neo4j.on(APPLY, "hold_reply", skip=skip),
     "before the commit": lambda rig, skip: rig.to_neo4j.on(COMMIT, "hold_request", after=APPLY, skip=skip),
     "after the commit": lambda rig, skip: rig.to_neo4j.on(COMMIT, "hold_reply", after=APPLY, skip=skip),
@@ -103,7 +103,7 @@ def test_a_commit_that_arrives_after_its_worker_died_is_waited_for(rig, memory, 
     expected, commit = star(memory, ada), STEPS["before the commit"](rig, 0)
     job = rig.submit("delete_node", user_id=ada, node_id="hub")
     commit.wait()
-    second_attempt = rig.to_neo4j.on([b"MERGE", b"$keys"], "watch")
+    second_attempt = rig.to_neo4j.on([b"MERGE", b"given.keys"], "watch")
     rig.signal_task()
     second_attempt.wait()
     commit.release()
@@ -202,7 +202,7 @@ def test_a_job_that_always_kills_its_worker_fails_and_the_others_succeed(rig, me
     for user in users:
         memory.scope(f"{user}__chat")
     memory.save()
-    marks = [b"$groups", f"{users[1]}__chat".encode()]
+    marks = [b"given.groups", f"{users[1]}__chat".encode()]
     rule = rig.to_neo4j.on(marks, "hold_request", times=None)
     batch = rig.client.submit_batch([{"kind": "clear", "user_id": user, "agent_id": "chat"} for user in users])
     poison = {"job_id": f"{batch.batch_id}-2"}

@@ -144,7 +144,7 @@ def test_a_worker_that_lost_its_lease_inside_its_transaction_is_counted_once(rig
     rule = rig.to_neo4j.on(APPLY, "hold_reply") if before else rig.to_neo4j.on(COMMIT, "hold_request", after=APPLY)
     job = rig.submit("delete_node", user_id=ada, node_id="hub")
     rule.wait()
-    second_attempt = rig.to_neo4j.on([b"MERGE", b"$keys"], "watch")
+    second_attempt = rig.to_neo4j.on([b"MERGE", b"given.keys"], "watch")
     commits = rig.to_neo4j.on(COMMIT, "watch", after=APPLY, times=None)
     pid = rig.signal_task(signal.SIGSTOP)
     try:

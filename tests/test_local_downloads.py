@@ -133,8 +133,9 @@ def test_a_server_gets_only_the_settings_that_it_is_given(tmp_path, monkeypatch)
         assert server.log.read_text() == "/given\n"
 
 
-def test_the_indexes_are_graphitis():
+def test_the_indexes_are_graphitis_and_the_one_that_it_lacks():
     theirs = get_range_indices(GraphProvider.NEO4J) + get_fulltext_indices(GraphProvider.NEO4J)
+    theirs.append("CREATE INDEX has_member_group_id IF NOT EXISTS FOR ()-[e:HAS_MEMBER]-() ON (e.group_id)")
     assert sorted(schema.index_statements()) == sorted(" ".join(statement.split()) for statement in theirs)
 
 
@@ -179,7 +180,7 @@ def test_a_restart_keeps_the_settings_and_the_data(restarted):
 
 
 def test_the_stores_are_prepared_and_durable(stores):
-    assert cypher(stores.env, "SHOW INDEXES YIELD type, state WHERE type <> 'LOOKUP' RETURN state") == ["ONLINE"] * 31
+    assert cypher(stores.env, "SHOW INDEXES YIELD type, state WHERE type <> 'LOOKUP' RETURN state") == ["ONLINE"] * 32
     assert set(qdrant(stores.env).get_collection("memories").payload_schema) == {"group_id", "uuid"}
     assert tomllib.loads(Path(stores.env["EXPUNGE_LAYOUT"]).read_text())["overlay"][0]["collection"] == "memories"
     durable = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}

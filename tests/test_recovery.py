@@ -165,11 +165,11 @@ def test_a_worker_rides_out_a_redis_that_it_cannot_reach_and_says_so_once(rig, m
 
 
 def test_a_lease_that_ran_out_while_redis_was_away_is_not_held_against_its_job(rig, memory, ada):
-    expected, rule = star(memory, ada), rig.to_neo4j.on(b"$owners", "hold_request")
+    expected, rule = star(memory, ada), rig.to_neo4j.on(b"given.owners", "hold_request")
     job = rig.submit("delete_node", user_id=ada, node_id="hub")
     rule.wait()
     for _ in range(MAX_CRASHES):
-        [token], stale, rule = rig.leases(), rule, rig.to_neo4j.on(b"$owners", "hold_request")
+        [token], stale, rule = rig.leases(), rule, rig.to_neo4j.on(b"given.owners", "hold_request")
         rig.to_redis.on(script("sweep"), "drop_request").wait()
         while not rule.fired.wait(0.02):
             assert rig.job(job)["state"] == "running"

@@ -213,7 +213,7 @@ def test_a_wait_that_runs_out_and_a_failed_replay_exit_non_zero(own_service, sto
     worker.stop()
 
     assert replay.run(operator.since, 0.2) == Exit.TIMEOUT
-    assert "Replaying: 0 of 1\n" in capsys.readouterr().err
+    assert "Replayed: 0 of 1\n" in capsys.readouterr().err
 
     stores.qdrant.delete_collection(collection)
     worker.start()

@@ -14,7 +14,7 @@ import psutil
 from tests.chaos.rig import LEASE
 
 COMMIT = b"\x00\x02\xb0\x12\x00\x00"  # Bolt's whole COMMIT message
-LIVE_CLEAR = [b"$skip.facts", b"live"]
+LIVE_CLEAR = [b"given.skip.facts", b"live"]
 # A store, what the request holds, and whether it is stopped on its way there or on its way back.
 MOMENTS = {
     "at a clear's first read": ("neo4j", LIVE_CLEAR, "hold_request"),

@@ -11,7 +11,7 @@ from tests.support.proxy import Proxy
 from tests.support.service import Service, counts, eventually, layout_for
 
 COMMIT = b"\x00\x02\xb0\x12\x00\x00"  # the whole Bolt message
-APPLY = b"$markers"  # only the query that deletes has this parameter
+APPLY = b"given.markers"  # only the query that deletes has this parameter
 ROWS_DELETE = [b"/points/batch", b'"delete"']
 
 

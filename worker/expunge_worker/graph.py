@@ -56,8 +56,8 @@ class Queries:
     def _run(self, name: str, variant: Variant, parameters: dict[str, Any]) -> neo4j.Result:
         text: Any = render(name, self._graph.layout, self._graph.shape, variant)
         if isinstance(self._runner, neo4j.Session):
-            return self._runner.run(neo4j.Query(text, timeout=self._graph.timeout), parameters)
-        return self._runner.run(text, parameters)
+            return self._runner.run(neo4j.Query(text, timeout=self._graph.timeout), given=parameters)
+        return self._runner.run(text, given=parameters)
 
     def ask(self, name: str, *, cut: bool = False, labels: tuple[str, ...] = (), **parameters: Any) -> Any:
         """Every query answers with one value, since the driver's cost is by the record."""

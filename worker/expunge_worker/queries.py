@@ -38,6 +38,8 @@ def _text(name: str) -> str:
 
 @lru_cache(maxsize=256)
 def render(name: str, layout: Layout, shape: Shape, variant: Variant) -> str:
+    """The query takes its parameters in one map, `given`. Neo4j would otherwise plan it again, for up to a second, for
+    each new mix of its lists' lengths."""
     names = {**dict(layout.labels), **dict(layout.types), **dict(layout.properties), "marker": MARKER}
     pieces = tomllib.loads(_text("fragments.toml"))
     pieces |= {} if variant.cut else {"cut_nodes": "", "cut_rels": ""}
@@ -46,6 +48,7 @@ def render(name: str, layout: Layout, shape: Shape, variant: Variant) -> str:
     final = {key: quoted(value) for key, value in names.items()} | _Lookups(layout, shape).all(variant.targets)
 
     def fill(text: str) -> str:
+        text = text.replace("$", "$given.")
         return re.sub(r"<<(\w+)>>", lambda found: final.get(found[1]) or fill(pieces[found[1]]), text)
 
     # The markers' count swings from none to thousands, for which Neo4j would plan again every few seconds. No plan
@@ -68,16 +71,16 @@ class _Lookups:
         foreign = "|".join(map(quoted, layout.foreign_labels))
         prefixed = [self._prefixed("n", label) for label in nodes] + [self._prefixed("r", t) for t in [fact, *links]]
         return {
-            "targets_by_id": self._union("n", targets, item, "$ids"),
-            "nodes_by_id": self._union("n", nodes, item, "$ids"),
+            "targets_by_id": self._union("n", targets, item, "ids"),
+            "nodes_by_id": self._union("n", nodes, item, "ids"),
             "episode_with_id": self._match("e", labels.episode, item),
-            "touched_by_id": self._union("n", [labels.entity, labels.saga], item, "$touched"),
-            "facts_by_id": self._union("r", [fact], item, "$ids"),
-            "rels_by_id": self._union("r", [fact, *links], item, "$ids"),
-            "nodes_by_group": self._union("n", nodes, group, "$groups"),
-            "episodes_by_group": self._union("n", [labels.episode], group, "$groups"),
-            "facts_by_group": self._union("r", [fact], group, "$groups"),
-            "links_by_group": self._union("r", links, group, "$groups"),
+            "touched_by_id": self._union("n", [labels.entity, labels.saga], item, "touched"),
+            "facts_by_id": self._union("r", [fact], item, "ids"),
+            "rels_by_id": self._union("r", [fact, *links], item, "ids"),
+            "nodes_by_group": self._union("n", nodes, group, "groups"),
+            "episodes_by_group": self._union("n", [labels.episode], group, "groups"),
+            "facts_by_group": self._union("r", [fact], group, "groups"),
+            "links_by_group": self._union("r", links, group, "groups"),
             "groups_by_prefix": "\nUNION ALL ".join(prefixed),
             "minus_each_label": "\nUNION ALL ".join(
                 f"MATCH (n:{quoted(label)}) WITH count(n) AS found RETURN -found AS size" for label in counted
@@ -99,11 +102,15 @@ class _Lookups:
         return f"MATCH {pattern}{hint} WHERE {variable}.{quoted(key)}"
 
     def _union(self, variable: str, names: Iterable[str], key: str, values: str) -> str:
-        return "\nUNION ALL ".join(f"{self._match(variable, n, key)} IN {values} RETURN {variable}" for n in names)
+        return "\nUNION ALL ".join(
+            f"{self._match(variable, n, key)} IN $given.{values} RETURN {variable}" for n in names
+        )
 
     def _prefixed(self, variable: str, name: str) -> str:
         key = self._layout.properties.group
         match, distinct = self._match(variable, name, key), f"DISTINCT {variable}.{quoted(key)} AS name"
         if self._is_indexed(variable, name, key):
-            return f"UNWIND $prefixes AS prefix {match} STARTS WITH prefix RETURN {distinct}"
-        return f"{match} IS NOT NULL WITH {distinct} WHERE any(p IN $prefixes WHERE name STARTS WITH p) RETURN name"
+            return f"UNWIND $given.prefixes AS prefix {match} STARTS WITH prefix RETURN {distinct}"
+        return (
+            f"{match} IS NOT NULL WITH {distinct} WHERE any(p IN $given.prefixes WHERE name STARTS WITH p) RETURN name"
+        )

@@ -53,7 +53,7 @@ class GraphCheck:
         return list(self._ask_worker_query("read_present", groups=list(groups), ids=list(ids), touched=[]))
 
     def _ask_worker_query(self, name: str, **parameters: Any) -> Any:
-        return self._ask([render(name, self._layout, self._shape, Variant())], **parameters)[0]
+        return self._ask([render(name, self._layout, self._shape, Variant())], given=parameters)[0]
 
     def _ask(self, queries: Iterable[Any], **parameters: Any) -> list[Any]:
         """In read mode, so that the server itself would refuse a write."""
