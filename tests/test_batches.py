@@ -12,6 +12,7 @@ import httpx
 import pytest
 import redis
 
+from expunge.errors import Refused
 from expunge.ledger import scripts
 from tests.support.command import environment, expunge
 from tests.support.proxy import Proxy
@@ -145,6 +146,17 @@ def test_the_same_file_and_key_give_one_batch_whatever_happens_to_the_api(own_se
             assert service.client.stats().jobs["queued"] == 3000 * total
         assert problem(send("storing", body + b"one-more\n")) == (422, "IDEMPOTENCY_KEY_REUSED")
         service.redis = redis.Redis.from_url(env["EXPUNGE_REDIS_URL"])
+
+
+def test_a_key_is_not_the_same_request_with_another_encoding_or_as_a_real_run(idle_service, tmp_path):
+    (file := tmp_path / "rows.csv").write_bytes("user_id\nÅse\n".encode())
+    options = {"kind": "erase_user", "key": str(tmp_path), "dry_run": True}
+    batch = idle_service.client.submit_batch(file, **options)
+
+    assert idle_service.client.submit_batch(file, **options, encoding="UTF-8").batch_id == batch.batch_id
+    for change in ({"encoding": "cp1252"}, {"dry_run": False}):
+        with pytest.raises(Refused, match="already used"):
+            idle_service.client.submit_batch(file, **options | change)
 
 
 def test_a_cancelled_batch_tells_erased_rows_from_untouched_ones(own_service, memory, env):

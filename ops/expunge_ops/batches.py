@@ -40,7 +40,9 @@ def submit(
         batch = client.submit_batch(file, **{**options, "key": key})
         typer.echo(f"Batch {batch.batch_id}: {batch.total:,} rows.", err=True)
         batch = _follow(client, batch, timeout and max(0, timeout - (time.monotonic() - started)))
-    except (Unreachable, KeyboardInterrupt) as error:
+    except (Unreachable, Refused, KeyboardInterrupt) as error:
+        if isinstance(error, Refused) and error.status < 500:
+            raise
         typer.echo(
             f"{error}\nThe batch may be running. To follow it, run this again with --key {key}".strip(), err=True
         )

@@ -3,6 +3,7 @@
 import os
 import secrets
 import signal
+import ssl
 from functools import cache
 from typing import Any
 
@@ -54,6 +55,8 @@ def make_app(settings: WorkerSettings, layout: Layout, worker: str) -> Celery:
         worker_enable_remote_control=False,
         worker_enable_prefetch_count_reduction=False,
         worker_cancel_long_running_tasks_on_connection_loss=False,
+        # Left to itself, Celery would send the password over TLS to whoever answers.
+        broker_use_ssl=settings.redis_url.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,

@@ -43,7 +43,8 @@ async def submit_batch(
     call.caller.require_overview()
     services, content_type = call.services, call.request.headers.get("Content-Type", "")
     body = await call.body(MAX_BATCH_BODY)
-    once = call.idempotency(body, orjson.dumps([kind, dry_run, sorted(column or [])]))
+    charset = content_type.lower().partition("charset=")[2].strip('" ') or "utf-8"  # another one reads other ids
+    once = call.idempotency(body, orjson.dumps([kind, dry_run, sorted(column or []), charset]))
 
     def read() -> tuple[list[BatchRow], list[str]]:
         try:
