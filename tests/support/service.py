@@ -1,5 +1,6 @@
 """An API and workers as real processes, with a ledger prefix and a layout of their own."""
 
+import itertools
 import secrets
 import sys
 import time
@@ -65,8 +66,9 @@ class Service:
     def __exit__(self, *_):
         stop_all(self.api, *self.workers)
         self.http.close()
-        if keys := list(self.redis.scan_iter(f"{self.prefix}:*", 10_000)):
-            self.redis.unlink(*keys)
+        keys = self.redis.scan_iter(f"{self.prefix}:*", 10_000)
+        while some := list(itertools.islice(keys, 10_000)):
+            self.redis.unlink(*some)
         self.redis.close()
 
     def new_worker(self, **settings):

@@ -147,10 +147,11 @@ class Overlay:
         limit = 1_000_000
         try:
             while True:
-                body = {"key": table.group_key, "limit": limit, "exact": True}
+                # Only its counts are approximate, and exact ones take fifteen times as long.
+                body = {"key": table.group_key, "limit": limit, "exact": False}
                 hits = self.call(table.collection, "/facet", body)["hits"]
                 if len(hits) < limit:
-                    return [str(hit["value"]) for hit in hits if hit["count"]]  # it lists emptied groups too
+                    return [str(hit["value"]) for hit in hits if hit["count"]]  # it can list emptied groups
                 limit *= 4
         except Fault:  # the key has no index, or strict mode allows no such facet
             return list({g for rows in self._scroll(table, [table.group_key], None) for r in rows for g in r.groups})
