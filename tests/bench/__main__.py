@@ -31,6 +31,7 @@ class Bench:
     def __init__(self, env, folder, stores, options):
         self.env, self.folder, self.data = env, folder, Data(stores, options.seed)
         self.groups, self.rounds, self.chart = options.groups, options.rounds, options.chart
+        self.embeddings = not options.no_embeddings
         self.direct, self.concurrency, self._stocked = Direct(env, self.data.collection), {}, 0
 
     def service(self, **options):
@@ -56,6 +57,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--chart", type=Path, help="write the batch results here, as SVG")
+    parser.add_argument("--no-embeddings", action="store_true", help="in large_jobs, which is then far quicker")
     options = parser.parse_args()
     if unknown := set(options.sections) - {"all", *SECTIONS}:
         parser.error(f"no such section: {', '.join(unknown)}")

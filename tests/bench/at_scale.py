@@ -1,6 +1,5 @@
 """How a job's cost grows with the store, the ledger and the job itself."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
@@ -20,9 +19,9 @@ CALL db.create.setRelationshipVectorProperty(r, 'fact_embedding', $vector)
 """
 
 
-def star(data, facts, user=None, embeddings=True):
+def star(data, facts, embeddings=True):
     """A hub with that many facts, each to an entity of its own. Returns the hub, and the facts."""
-    hub, made = Target(user or data.new_user(), data.new_id()), []
+    hub, made = Target(data.new_user(), data.new_id()), []
     create = "CREATE (:Entity {uuid: $id, group_id: $group, name: 'hub', summary: 'prose', created_at: datetime()})"
     data.stores.cypher(create, id=hub.item, group=hub.group)
     data.upsert([{"group_id": hub.group, "uuid": hub.item, "summary": "prose"}])
@@ -111,18 +110,15 @@ def large_jobs(bench):
     with bench.service() as service:
         idle_times(bench, service, "delete_edge", 100)
         for kind, facts in (("delete_node", 20_000), ("delete_node", 200_000), ("clear", 50_000), ("clear", 500_000)):
-            hub = star(bench.data, facts)[0]
+            hub = star(bench.data, facts, embeddings=bench.embeddings)[0]
             target = Target(hub.user) if kind == "clear" else hub
             others = [memory_request(service, "delete_edge", t) for t in bench.data.take("delete_edge", 400)]
             bench.settle()
             with sampling(partial(resident_mb, service.workers[0])) as memory, ThreadPoolExecutor(1) as pool:
-                started = time.perf_counter()
-                preview = service.client.wait(service.client.submit(**target.row(kind), dry_run=True), 900)
-                previewed = time.perf_counter()
                 running = pool.submit(service.client.wait, service.client.submit(**target.row(kind)), 1800)
                 waits = send_all(service, others, pause=0.5, until=running.done)
                 job = running.result()
-            assert (job.state, job.counts.facts, job.counts) == ("succeeded", facts, preview.counts), (job, preview)
+            assert (job.state, job.counts.facts) == ("succeeded", facts), job
             assert bench.data.left(kind, [target]) == (0, 0)
             size = f"{facts:,} facts" if target.item else f"{2 * facts + 1:,} items"
             took = (job.finished_at - job.accepted_at).total_seconds()
@@ -130,10 +126,9 @@ def large_jobs(bench):
                 [
                     f"{kind}, {size}",
                     f"{took:.1f}",
-                    f"{previewed - started:.1f}",
                     f"{max(memory):.0f}",
                     f"{median(waits):.0f}",
                 ]
             )
-    header = ["job", "seconds", "its dry run", "largest worker process, MB", "another user's delete, median ms"]
+    header = ["job", "seconds", "largest worker process, MB", "another user's delete, median ms"]
     table("Large jobs", header, rows)

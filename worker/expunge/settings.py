@@ -111,7 +111,7 @@ class WorkerSettings(ServiceSettings, NamedWorkerSettings):
     lease_seconds: float = Field(15, ge=1)
     # Also how long a frozen worker can keep the host's nodes locked.
     store_timeout: float = Field(25, ge=1)
-    # Tasks take about a second; previewing a million items takes about a minute.
+    # Tasks take about a second; only the dry run of a very large job takes minutes.
     stuck_after: float = Field(180, ge=1)
     # Longer than an ingest waits for its model.
     replay_after: float = Field(600, ge=0)
