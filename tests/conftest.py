@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from expunge_ops.local.stack import Stack
+from tests.support.proxy import Proxy
 from tests.support.service import Service, layout_for
 from tests.support.stores import Memory, Stores
 
@@ -54,6 +55,27 @@ def idle_service(env, collection, tmp_path_factory):
         yield service
 
 
+@pytest.fixture(scope="module")
+def qdrant(env):
+    """The proxy through which `module_service` reaches Qdrant."""
+    with Proxy(env["EXPUNGE_QDRANT_URL"]) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def module_service(env, collection, qdrant, tmp_path_factory):
+    folder, layout = tmp_path_factory.mktemp("service"), layout_for(collection)
+    with Service(env, folder, layout, qdrant_url=qdrant.url, replay_after=86_400, concurrency=2) as service:
+        yield service
+
+
+@pytest.fixture
+def rig(shared_rig):
+    """The module's `shared_rig`, mended after the test."""
+    yield shared_rig
+    shared_rig.mend()
+
+
 @pytest.fixture
 def own_service(env, collection, tmp_path_factory):
     """Starts services for this test alone. It takes `Service`'s arguments."""
@@ -71,3 +93,8 @@ def memory(stores, collection):
     memory = Memory(stores, collection)
     yield memory
     memory.forget()
+
+
+@pytest.fixture
+def ada(memory):
+    return memory.name("ada")

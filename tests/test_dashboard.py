@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from expunge import audit, keys
 from tests.support import programs
 from tests.support.proxy import Proxy
-from tests.support.service import Service, eventually, layout_for
+from tests.support.service import eventually
 
 PATIENCE_MS = 30_000
 HTML = "<img src=x onerror=\"document.title='run'\"><script>alert(1)</script><b>&amp;"
@@ -33,17 +33,9 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def qdrant(env):
-    with Proxy(env["EXPUNGE_QDRANT_URL"]) as proxy:
-        yield proxy
-
-
-@pytest.fixture(scope="module")
-def service(env, collection, qdrant, tmp_path_factory):
+def service(module_service):
     """One of this module's own, since the overview shows every job. No test leaves a failed one."""
-    folder, layout = tmp_path_factory.mktemp("dashboard"), layout_for(collection)
-    with Service(env, folder, layout, qdrant_url=qdrant.url, replay_after=86_400, concurrency=2) as service:
-        yield service
+    return module_service
 
 
 class Tab:

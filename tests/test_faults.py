@@ -45,17 +45,6 @@ def shared_rig(env, collection, tmp_path_factory):
         yield rig
 
 
-@pytest.fixture
-def rig(shared_rig):
-    yield shared_rig
-    shared_rig.mend()
-
-
-@pytest.fixture
-def ada(memory):
-    return memory.name("ada")
-
-
 def fill(memory, group, size):
     """Pairs of entities with a fact between them: three items and three rows to each."""
     for _ in range(size):

@@ -35,19 +35,8 @@ ADD = "CREATE (:Entity {group_id: $group, uuid: $id, summary: '', created_at: da
 @pytest.fixture(scope="module")
 def shared_rig(env, collection, tmp_path_factory):
     with rig_for(env, tmp_path_factory.mktemp("rig"), collection, atomic_limit=400, lease_seconds=LEASE) as rig:
-        rig.run("clear", user_id="nobody", agent_id="chat")
+        rig.run("clear", user_id="nobody", agent_id="chat")  # so that Redis has the scripts
         yield rig
-
-
-@pytest.fixture
-def rig(shared_rig):
-    yield shared_rig
-    shared_rig.mend()
-
-
-@pytest.fixture
-def ada(memory):
-    return memory.name("ada")
 
 
 @contextmanager

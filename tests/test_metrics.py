@@ -10,8 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from expunge.jobs import COUNTS, KINDS, STATES
 from tests.support import programs
-from tests.support.proxy import Proxy
-from tests.support.service import Service, eventually, layout_for
+from tests.support.service import eventually
 
 ROOT = Path(__file__).parents[1]
 RULES, RULE_TESTS, MANUAL = ROOT / "ops/alerts.yml", ROOT / "tests/data/alerts-test.yml", ROOT / "docs/monitoring.md"
@@ -19,18 +18,10 @@ METRIC = r"expunge_[a-z_]+"
 
 
 @pytest.fixture(scope="module")
-def qdrant(env):
-    with Proxy(env["EXPUNGE_QDRANT_URL"]) as proxy:
-        yield proxy
-
-
-@pytest.fixture(scope="module")
-def service(env, collection, qdrant, tmp_path_factory):
+def service(module_service):
     """One of this module's own, so that no other test's jobs move the numbers."""
-    folder, layout = tmp_path_factory.mktemp("metrics"), layout_for(collection)
-    with Service(env, folder, layout, qdrant_url=qdrant.url, replay_after=86_400, concurrency=2) as service:
-        eventually(lambda: scrape(service)["expunge_workers",])
-        yield service
+    eventually(lambda: scrape(module_service)["expunge_workers",])
+    return module_service
 
 
 def families(service):

@@ -37,7 +37,7 @@ def own_redis(tmp_path_factory):
 def shared_rig(env, own_redis, collection, tmp_path_factory):
     """Default settings, on a Redis that the tests may kill and configure."""
     with rig_for(env | {"EXPUNGE_REDIS_URL": own_redis.url}, tmp_path_factory.mktemp("rig"), collection) as rig:
-        rig.run("clear", user_id="nobody", agent_id="chat")
+        rig.run("clear", user_id="nobody", agent_id="chat")  # so that Redis has the scripts
         yield rig
 
 
@@ -48,11 +48,6 @@ def rig(shared_rig):
     for extra in shared_rig.workers[1:]:
         extra.kill()
     shared_rig.mend()
-
-
-@pytest.fixture
-def ada(memory):
-    return memory.name("ada")
 
 
 def sweeps(rig, number):
