@@ -122,8 +122,7 @@ class Graph:
         if not items:
             return []
         groups, ids = (list(set(column)) for column in zip(*items, strict=True))
-        labels = (self.layout.labels.entity, self.layout.labels.saga)
-        return list(self.ask("read_summaries", labels=labels, groups=groups, ids=ids))
+        return list(self.ask("read_present", groups=groups, ids=[], touched=ids))
 
     def read_indexes(self) -> bool:
         """Notes which indexes exist. True if the markers' uniqueness constraint does."""

@@ -3,21 +3,23 @@
 import random
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from expunge.jobs import now_ms
 from expunge.keys import keyed_hash
 from expunge.settings import WorkerSettings
+from expunge_worker.copies import find_restored_lines, planner_for
 from expunge_worker.faults import Conflict, Fault, TooBig
 from expunge_worker.graph import Graph, Queries
-from expunge_worker.items import Neighbour, Node, Rel, Role, Selection
+from expunge_worker.items import Role, Selection
 from expunge_worker.lease import Lease
 from expunge_worker.markers import Markers
-from expunge_worker.plan import Change, Planner, holders, ids_of, lines_of, new_summary
-from expunge_worker.selector import UNLIMITED, Selector
-from expunge_worker.work import Ids, Progress, Trail, Work, merged
+from expunge_worker.plan import Change, ids_of, lines_of, new_summary
+from expunge_worker.selector import Selector
+from expunge_worker.slices import SliceSelector
+from expunge_worker.work import Ids, Progress, Work, merged
 
 TRIES = 6
 OPTIMISTIC_TRIES = 2
@@ -26,12 +28,6 @@ OPTIMISTIC_TRIES = 2
 def _as_lookup(ids: Ids, skip: set[str]) -> dict[str, dict[str, bool]]:
     """Cypher finds a key in a map at once, where it would search a list."""
     return {group: dict.fromkeys(members, True) for group, members in ids.items() if group not in skip}
-
-
-def _trail(work: Work, selection: Selection) -> Trail:
-    """A replay follows the original's trail once it has nothing more to remove. Any sooner, it would copy restored
-    summaries into rows that are clean."""
-    return work.trail if selection.last else Trail()
 
 
 class GraphStep:
@@ -56,8 +52,8 @@ class GraphStep:
         while not works[0].progress.graph_done:
             as_of = now_ms()
             with self._graph.transaction(preview=True) as tx:
-                picked = Selector(self._graph, tx, works, self._limit, skip).select(contended=False)
-                planner = self._planner(tx, picked.values(), lost=[])
+                picked = self._selector(tx, works, skip).select(contended=False)
+                planner = planner_for(tx, picked.values(), [], self._keep)
             for work, selection in picked.items():
                 selection.touched_later = set()
                 change = replace(planner, gone=planned[work]).plan(selection)
@@ -78,10 +74,10 @@ class GraphStep:
         changes: dict[Work, Change] = {}
         try:
             with self._graph.transaction() as tx:
-                picked = Selector(self._graph, tx, works, self._limit, Counter()).select(contended)
-                self._find_restored_lines(picked)
+                picked = self._selector(tx, works, Counter()).select(contended)
+                find_restored_lines(self._graph, picked, self._hash)
                 lost = [rel.element for selection in picked.values() for rel in selection.rels]
-                planner = self._planner(tx, picked.values(), lost)
+                planner = planner_for(tx, picked.values(), lost, self._keep)
                 as_of = now_ms()  # after the last read, so that nothing newer is removed
                 changes = {work: planner.plan(selection) for work, selection in picked.items()}
                 after = {work: self._advance(work, picked[work], change, as_of) for work, change in changes.items()}
@@ -97,41 +93,13 @@ class GraphStep:
             work.progress = progress
         return changes
 
-    def _find_restored_lines(self, picked: Mapping[Work, Selection]) -> None:
-        """For replays: the summaries that hold a line of a fact which the original job removed."""
-        askers = defaultdict(list)
-        for work, selection in picked.items():
-            hashes = set(_trail(work, selection).lines)
-            for group, ids in work.trail.touched.items() if hashes else ():
-                for item_id in ids:
-                    askers[group, item_id].append((selection, hashes))
-        for group, item_id, summary, element in self._graph.summaries(askers):
-            lines = {self._hash(line): line for line in lines_of(summary)}
-            for selection, hashes in askers.get((group, item_id), ()):
-                if found := {lines[digest] for digest in lines.keys() & hashes}:
-                    selection.suspects[element] = found
-
-    def _planner(self, tx: Queries, selections: Iterable[Selection], lost: list[str]) -> Planner:
-        """Reads the nodes that may hold copies, and the communities above them."""
-        neighbours: dict[str, Neighbour] = {}
-        wanted = {element for selection in selections for element in (*holders(selection), *selection.suspects)}
-        while wanted:
-            found = [
-                Neighbour(Node._make(node), *rest)
-                for node, *rest in tx.ask("read_neighbours", nodes=sorted(wanted), lost=lost)
-            ]
-            neighbours |= {neighbour.node.element: neighbour for neighbour in found}
-            wanted = set() if self._keep else {c for n in found for c in n.communities if c not in neighbours}
-        links = defaultdict(list)
-        communities = [element for element, n in neighbours.items() if n.node.role == Role.COMMUNITY]
-        if communities and not self._keep:
-            for rel in map(Rel._make, tx.ask("find_attached", nodes=communities, cutoffs={}, skip=0, limit=UNLIMITED)):
-                links[rel.start].append(rel)
-                links[rel.end].append(rel)
-        return Planner(neighbours, links, self._keep)
+    def _selector(self, tx: Queries, works: Sequence[Work], skip: Counter[str]) -> Selector:
+        if size := works[0].progress.slice:
+            return SliceSelector(self._graph, tx, works[0], size, skip)
+        return Selector(self._graph, tx, works, self._limit)
 
     def _advance(self, work: Work, selection: Selection, change: Change, as_of: int) -> Progress:
-        before, job, trail = work.progress, work.job, _trail(work, selection)
+        before, job, trail = work.progress, work.job, work.trail_for(selection.last)
         removed = ids_of([*change.nodes, *change.rels])
         touched = {} if self._keep else ids_of(neighbour.node for neighbour in change.touched)
         ends = {neighbour.node.element for neighbour in change.touched} if touched else set()

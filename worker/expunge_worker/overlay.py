@@ -4,7 +4,6 @@ It speaks REST itself: qdrant-client spends longer on building and parsing its m
 """
 
 import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
@@ -15,18 +14,13 @@ import urllib3
 from expunge.layout import Collection
 from expunge.settings import WorkerSettings
 from expunge_worker.faults import Fault, Misfit, Outage
-from expunge_worker.rows import PointId, Row, dig, ids_in, row_from
+from expunge_worker.rows import PointId, Row, dig, row_from
 
 PAGE = 10_000
 # A summary is at most 8 kB, so this many stay well inside Qdrant's 32 MB for a request.
 OPERATIONS = 2000
 SAMPLE = 16
-KEYS_FRESH_FOR = 5
 Filter = Mapping[str, Any]
-
-
-def no_such_key(table: Collection, key: str, form: str = "") -> Misfit:
-    return Misfit("qdrant", f"No point in {table.collection!r} has the key {key!r}{form}, which the layout names.")
 
 
 class Disallowed(Fault):
@@ -49,9 +43,7 @@ class Overlay:
         self._pool = urllib3.connection_from_url(settings.qdrant_url, headers=headers, retries=False)
         self._root = (url.path or "").rstrip("/") + "/collections"
         self._timeout = settings.store_timeout
-        self._checked: dict[str, float] = {}
         self._longest_page: dict[str, int] = {}
-        self.types: dict[str, dict[str, set[type]]] = {}  # of the ids that `check` has seen, by collection and key
 
     def call(self, name: str | None, path: str = "", body: Any = None, timeout: float | None = None) -> Any:
         """A POST if there is a body, and else a GET."""
@@ -113,24 +105,6 @@ class Overlay:
             return held(points) or held(self.sample(table, SAMPLE, {"must_not": [{"is_empty": {"key": key}}]}))
         except Disallowed:
             return next(filter(None, map(held, self._pages(table, [key], None))), [])
-
-    def check(self, table: Collection, timeout: float | None = None, lenient: bool = False) -> None:
-        """A misspelt key, or one that holds no ids, would find no row, and so pass for success.
-
-        `timeout` is only for learning whether Qdrant is up: proving that no point has a key can take longer.
-        """
-        if time.monotonic() - self._checked.get(table.collection, -float("inf")) < KEYS_FRESH_FOR:
-            return
-        if not (points := self.sample(table, SAMPLE, timeout=timeout)):
-            return
-        for key in filter(None, (table.group_key, table.item_key)):
-            values = self.values(table, key, points)
-            if not (types := {type(member) for value in values for member in ids_in(value)}):
-                if lenient:
-                    return
-                raise no_such_key(table, key, " as text or an integer" if values else "")
-            self.types.setdefault(table.collection, {}).setdefault(key, set()).update(types)
-        self._checked[table.collection] = time.monotonic()
 
     def find(self, table: Collection, alternatives: Sequence[Filter]) -> Iterator[list[Row]]:
         """Pages of the rows that match any of the filters. With none there are none, where Qdrant would give all."""

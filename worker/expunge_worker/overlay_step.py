@@ -7,61 +7,56 @@ from contextlib import suppress
 from expunge.layout import Collection
 from expunge_worker.faults import Fault, Outage
 from expunge_worker.graph import Graph
+from expunge_worker.interests import Case, Fix, Interests
+from expunge_worker.key_checks import KeyChecks
 from expunge_worker.lease import Lease
-from expunge_worker.overlay import SAMPLE, Overlay, no_such_key
-from expunge_worker.rows import Fix, Interests, Item, PointId, Row, point_id, row_from, spellings, spelt
+from expunge_worker.overlay import Overlay
+from expunge_worker.rows import Item, PointId, Row, point_id, spellings, spelt
 from expunge_worker.scopes import UserGroups
 from expunge_worker.work import Work
 
 # One to look at orphans twice, and three tries at a delete.
 ROUNDS = 4
-# Looking for a summary key can cost a scan, and a job that has a summary to rewrite looks again anyway.
-SUMMARY_KEY_FRESH_FOR = 60
-WITNESSES = 1000
-
-
-def _found_rows(works: Sequence[Work]) -> bool:
-    """Whether the jobs have shown that the keys fit. They may have erased the last rows that had them."""
-    return all(work.progress.noted or work.progress.counts.get("overlay_rows") for work in works)
 
 
 class OverlayStep:
     def __init__(self, overlay: Overlay, graph: Graph, lease: Lease) -> None:
         self._overlay, self._graph, self._lease, self._layout = overlay, graph, lease, graph.layout
-        self._summary_key_checked: dict[str, float] = {}
+        self._keys = KeyChecks(overlay, graph)
 
     def check(self, works: Sequence[Work]) -> None:
         """A layout that does not fit must delete nothing, but an overlay that is down must not hold up the graph."""
         with suppress(Outage):
             for table in self._layout.overlay:
-                self._overlay.check(table, timeout=1, lenient=_found_rows(works))
-                self._check_summary_key(table)
+                self._keys.check_ids(table, works, timeout=1)
+                self._keys.check_summary_key(table)
 
     def run(self, works: Sequence[Work]) -> None:
-        for table, interests, rows in self._pages(works):
-            self._bring_into_line(table, interests, works, rows)
+        for table, interests, cases in self._pages(works):
+            self._bring_into_line(table, interests, works, cases)
 
     def count_noted(self, works: Sequence[Work]) -> None:
         for table in self._layout.overlay:
             self._count_gone(table, works, ())
 
     def preview(self, works: Sequence[Work]) -> None:
-        for table, interests, rows in self._pages(works):
-            for work in interests.preview(rows, self._present(table, interests, rows)):
+        for table, interests, cases in self._pages(works):
+            for work in interests.preview(cases, self._present(table, interests, cases)):
                 work.progress.add("overlay_rows", 1)
 
-    def _pages(self, works: Sequence[Work]) -> Iterator[tuple[Collection, Interests, list[Row]]]:
+    def _pages(self, works: Sequence[Work]) -> Iterator[tuple[Collection, Interests, list[Case]]]:
         """The rows of interest. One with a flaw fails its job, but only once all the others are dealt with."""
         self._add_overlay_groups(works)
         flaws = []
         for table in self._layout.overlay:
-            self._overlay.check(table, lenient=_found_rows(works))
+            self._keys.check_ids(table, works)
             self._count_gone(table, works, ())  # of an earlier attempt
             interests = Interests(table, self._layout.groups, works)
-            for rows in self._overlay.find(table, interests.filters(self._overlay.types.get(table.collection, {}))):
-                self._require_summary_key(table, interests, rows, works)
-                flaws += [(table.collection, flaw) for row in rows if (flaw := interests.flaw(row))]
-                yield table, interests, rows
+            for rows in self._overlay.find(table, interests.filters(self._keys.types[table.collection])):
+                cases = interests.cases(rows)
+                self._keys.require_summary_key(table, cases, works)
+                flaws += [(table.collection, flaw) for case in cases if (flaw := interests.flaw(case))]
+                yield table, interests, cases
         for name, flaw in flaws:
             raise Fault("LAYOUT_MISMATCH", f"A row in {name!r} was left: it {flaw}. Mend it, and retry.", "qdrant")
 
@@ -75,41 +70,19 @@ class OverlayStep:
             work.progress.groups = sorted({*work.progress.groups, *users.sure(work.job)})
             work.progress.doubtful |= users.in_doubt(work.job)
 
-    def _check_summary_key(self, table: Collection) -> None:
-        """A collection may lack the key for a while, so it is wrong only if a row's node has a summary to copy."""
-        age = time.monotonic() - self._summary_key_checked.get(table.collection, -float("inf"))
-        if not table.summary_key or self._layout.summaries == "keep" or age < SUMMARY_KEY_FRESH_FOR:
-            return
-        if not self._overlay.values(table, table.summary_key, self._overlay.sample(table, SAMPLE, timeout=1)):
-            rows = [row_from(table, point) for point in self._overlay.sample(table, WITNESSES)]
-            items = {(group, row.item) for row in rows for group in row.groups if row.item}
-            forms = {(group, str(form)) for group, item in items for form in spellings(table, item)}
-            if any(text and (group, item) in forms for group, item, text, _ in self._graph.summaries(forms)):
-                raise no_such_key(table, table.summary_key)
-        self._summary_key_checked[table.collection] = time.monotonic()
-
-    def _require_summary_key(self, table: Collection, wants: Interests, rows: list[Row], works: Sequence[Work]) -> None:
-        """The same for the rows at hand, which that sample may have missed."""
-        if (
-            table.summary_key
-            and any(work.progress.counts.get("summaries") for work in works)
-            and all(row.summary is None for row in rows)
-            and any(map(wants.touched_item, rows))
-            and not self._overlay.values(table, table.summary_key)
-        ):
-            raise no_such_key(table, table.summary_key)
-
-    def _bring_into_line(self, table: Collection, interests: Interests, works: Sequence[Work], rows: list[Row]) -> None:
+    def _bring_into_line(
+        self, table: Collection, interests: Interests, works: Sequence[Work], cases: list[Case]
+    ) -> None:
         """Fixes one page of rows, until a fresh read finds nothing to fix.
 
         An orphan is deleted only if it is still one at a second look, taken once no job of another owner is between
         its commit and its rows. That leaves each row to exactly one job, and spares a row whose item was on its way.
         """
         suspected: set[PointId] = set()
-        first = {row.point: row.summary for row in rows}
+        first = {case.row.point: case.row.summary for case in cases}
         for _ in range(ROUNDS):
             looked_at = time.monotonic()
-            if not (fix := interests.decide(rows, self._present(table, interests, rows))):
+            if not (fix := interests.decide(cases, self._present(table, interests, cases))):
                 return
             doomed = fix.removed | {point: claim for point, claim in fix.orphans.items() if point in suspected}
             if self._note(table, works, doomed.values()):
@@ -125,33 +98,29 @@ class OverlayStep:
             except Fault:
                 self._count_gone(table, works, ())
                 raise
-            rows = self._count_gone(table, works, [*fix.orphans, *fix.summaries])
-        fix = interests.decide(rows, self._present(table, interests, rows))
+            cases = interests.cases(self._count_gone(table, works, [*fix.orphans, *fix.summaries]))
+        fix = interests.decide(cases, self._present(table, interests, cases))
         # A summary that has moved on is the host's doing; one that never moved did not take the write.
         if fix.removed or fix.orphans or any(row.summary == first[p] for p, (row, _, _) in fix.summaries.items()):
             message = f"Qdrant reported the changes to {table.collection!r} as done, but a fresh read found the rows."
             raise Fault("NOT_ERASED", message, "qdrant")
 
-    def _present(self, table: Collection, wants: Interests, rows: Sequence[Row]) -> dict[Item, str]:
+    def _present(self, table: Collection, wants: Interests, cases: Sequence[Case]) -> dict[Item, str]:
         """The items in the graph that these rows could belong to, each with its summary. Read it after the rows."""
-        removed, doubtful = [], []
-        for row in rows:
-            if wants.removers(row):
-                removed.append(row)
-            elif wants.finders(row):
-                doubtful.append(row)
+        removed = [case.row for case in cases if case.remover]
+        doubtful = [case.row for case in cases if case.finder]
         if doubtful:
             self._graph.survey()
         items = {(group, row.item) for row in removed + doubtful for group in row.groups if row.item}
         if items and wants.wide:  # cleared groups are usually empty, which is quicker to ask
             filled = set(self._graph.ask("read_filled", groups=list({group for group, _ in items})))
             items = {item for item in items if item[0] in filled}
-        touched = set(filter(None, map(wants.touched_item, rows)))
+        touched = {case.touched for case in cases if case.touched}
         ids = {form for _, item in items for form in spellings(table, item)}
         ids.update(wants.graph_ids[item] for item in items & wants.graph_ids.keys())
         groups, nodes = list({group for group, _ in items | touched}), [wants.graph_ids[item] for item in touched]
         found = self._graph.ask("read_present", groups=groups, ids=list(ids), touched=nodes) if groups else []
-        present = {(group, spelt(table, item_id)): summary for group, item_id, summary in found}
+        present = {(group, spelt(table, item_id)): summary for group, item_id, summary, _ in found}
         unseen = {(group, row.item) for row in doubtful for group in row.groups if row.item} - present.keys()
         return dict.fromkeys(self._respelt(table, unseen & items), "") | present
 

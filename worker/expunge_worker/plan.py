@@ -11,6 +11,8 @@ from expunge_worker.work import Ids
 SUMMARY_LIMIT = 2000  # past this, Graphiti has a model rewrite the summary as prose
 Item = TypeVar("Item", Node, Rel)
 _NODE_COUNTS: dict[int, str] = {Role.ENTITY: "entities", Role.EPISODE: "episodes"}
+_COPIED_TO_END = {Role.FACT, Role.MENTION}
+_COPIED_TO_START = {Role.FACT, Role.HAS_MEMBER, Role.HAS_EPISODE}
 
 
 def lines_of(text: str) -> list[str]:
@@ -37,12 +39,8 @@ def new_summary(neighbour: Neighbour) -> str:
 
 def holders(selection: Selection) -> set[str]:
     """Surviving ends of the lost relationships that may hold a copy of what is removed."""
-    ends: set[str] = set()
-    for rel in selection.rels:
-        if rel.role in (Role.FACT, Role.MENTION):
-            ends.add(rel.end)
-        if rel.role in (Role.FACT, Role.HAS_MEMBER, Role.HAS_EPISODE):
-            ends.add(rel.start)
+    ends = {rel.end for rel in selection.rels if rel.role in _COPIED_TO_END}
+    ends |= {rel.start for rel in selection.rels if rel.role in _COPIED_TO_START}
     return ends - {node.element for node in selection.nodes} - selection.removed_later
 
 

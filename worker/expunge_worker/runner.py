@@ -17,14 +17,11 @@ from expunge_worker.erase import Eraser
 from expunge_worker.faults import Busy, Fault, Outage, TooBig, Trouble
 from expunge_worker.lease import Lease
 from expunge_worker.outcomes import Outcomes
+from expunge_worker.weights import BUDGET, Weights
 from expunge_worker.work import Trail, Work
 
 log = structlog.get_logger()
 
-# A claim is about a third of a second of work: enough that the fixed costs of a transaction no longer show.
-# Past 25 clears, Neo4j's cost for each rises again. Most rows of an erase_user batch find nothing.
-BUDGET = 500
-WEIGHTS = {"delete_edge": 1, "delete_node": 2, "delete_episode": 10, "clear": 20, "erase_user": 1}
 # A task gives its process back after this many seconds, so that a worker stops promptly and lanes take turns.
 TURN = 1.0
 SMALLEST_SLICE = 50
@@ -43,6 +40,7 @@ class Runner:
         self._claims = Claims(settings)
         self._lease = Lease(self._claims, settings.lease_seconds)
         self._eraser = Eraser(settings, layout, self._lease)
+        self._weights = Weights()
         self._signer, self._verifier = Signer(settings.signing_key), Verifier(settings.public_keys)
 
     def drain(self, lane: str) -> None:
@@ -50,6 +48,7 @@ class Runner:
         try:
             while not last and (works := self._claim(lane, ring=first)):
                 done = self._work_through(works)
+                self._weights.learn(works)
                 first, last = False, time.monotonic() > deadline
                 self._settle(lane, done, ring=last)
         except LeaseLost:
@@ -61,17 +60,16 @@ class Runner:
 
     def _claim(self, lane: str, ring: bool) -> list[Work]:
         """The first claim rings again if work is left, which brings in the next idle process."""
-        processes = self._settings.concurrency
         found = self._claims.run(
             "claim",
             token=self._lease.begin(self._worker, lane),
             lane=lane,
             lease=self._lease.ms,
             budget=BUDGET,
-            weights=WEIGHTS,
+            weights=self._weights.by_kind,
             ring=ring,
-            peers=f"{self._worker}/{lane}/",
-            slots=max(1, processes - 1) if lane == "bulk" else processes,
+            worker=self._worker,
+            processes=self._settings.concurrency,
         )
         works = [Work.claimed(record) for record in found]
         for work in works:

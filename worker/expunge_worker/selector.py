@@ -1,8 +1,8 @@
 """What each kind of job covers in the graph. This is the only step in which the kinds differ."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from neo4j.time import DateTime
@@ -10,72 +10,56 @@ from neo4j.time import DateTime
 from expunge_worker.faults import Conflict, TooBig
 from expunge_worker.graph import Graph, Queries
 from expunge_worker.items import Node, Rel, Role, Selection
-from expunge_worker.plan import holders, without_proofs
+from expunge_worker.plan import holders
 from expunge_worker.scopes import UserGroups
 from expunge_worker.work import Work
 
 UNLIMITED = 2**31 - 1
 
 
-def _cutoff(work: Work) -> datetime | None:
-    ms = work.progress.cutoff
-    return None if ms is None else datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=ms)
-
-
 def _is_newer(created_at: Any, work: Work) -> bool:
-    cutoff = _cutoff(work)
+    cutoff = work.cutoff
     return bool(cutoff and isinstance(created_at, DateTime) and created_at.tzinfo and created_at.to_native() > cutoff)
 
 
-def _group_cutoffs(selections: Iterable[tuple[Work, Selection]]) -> dict[str, datetime]:
-    return {group: cutoff for work, picked in selections if (cutoff := _cutoff(work)) for group in picked.groups}
-
-
 class Selector:
-    """Selects for a group of jobs at once, or the next slice of one job.
+    """Selects whole jobs, many at once. Raises TooBig if they cover more than `limit` items."""
 
-    No read returns more than `limit` items. If one does fill it, whole jobs are too big; a slice stops there, and takes
-    no node before all of its relationships. A real slice removes what it reads, and a preview moves `skip` on instead.
-    """
-
-    def __init__(self, graph: Graph, tx: Queries, works: Sequence[Work], limit: int, skip: Counter[str]) -> None:
-        self._graph, self._tx, self._layout, self._skip = graph, tx, graph.layout, skip
-        self._sliced = works[0].progress.slice is not None
-        self._limit = works[0].progress.slice or limit + 1
+    def __init__(self, graph: Graph, tx: Queries, works: Sequence[Work], limit: int) -> None:
+        self._graph, self._tx, self._layout = graph, tx, graph.layout
+        self._full = limit + 1  # no read returns more than this
+        self._skip: Counter[str] = Counter()  # where each read starts
         self._picked = {work: Selection() for work in works}
-        self._dated = any(work.progress.cutoff is not None for work in works)
+        self._dated = any(work.cutoff for work in works)
         self._staying: dict[str, datetime | None] = {}  # nodes that lose only what is older than their cut-off
-        self._links: list[Rel] = []
 
     def select(self, contended: bool) -> dict[Work, Selection]:
         self._pick_edges()
         self._pick_nodes()
         self._pick_episodes()
         self._pick_groups()
-        self._attach(contended)
+        self._attach(self._with_unread_rels(contended))
+        for picked in self._picked.values() if self._staying else ():
+            picked.nodes = [node for node in picked.nodes if node.element not in self._staying]
         for work in self._of("delete_episode"):
             self._pick_bare_entities(work)
-        for work, picked in self._picked.items():
-            if not picked.last:
-                self._look_ahead(work, picked)
-        nodes = {node.element for picked in self._picked.values() for node in picked.nodes}
-        facts = {rel.element for picked in self._picked.values() for rel in picked.rels if rel.role == Role.FACT}
-        if not self._sliced and len(nodes) + len(facts) >= self._limit:
-            raise TooBig
+        self._finish()
         return self._picked
 
     def _of(self, *kinds: str) -> list[Work]:
         return [work for work in self._picked if work.job.kind in kinds]
 
-    def _fills(self, found: Sequence[Any], name: str, picked: Selection) -> bool:
-        """Whether a read filled its limit, so that the slice has to stop at it."""
-        if len(found) < self._limit:
-            return False
-        if not self._sliced:
+    def _stops_at(self, found: Sequence[Any], read: str) -> bool:
+        """Whether the selection must end with this read. That of a whole job cannot."""
+        if len(found) >= self._full:
             raise TooBig
-        self._skip[name] += len(found)
-        picked.last = False
-        return True
+        return False
+
+    def _finish(self) -> None:
+        nodes = {node.element for picked in self._picked.values() for node in picked.nodes}
+        facts = {rel.element for picked in self._picked.values() for rel in picked.rels if rel.role == Role.FACT}
+        if len(nodes) + len(facts) >= self._full:
+            raise TooBig
 
     def _find(self, query: str, works: Sequence[Work], **parameters: Any) -> Iterator[tuple[Work, list[Any]]]:
         """Looks the jobs' ids up, and pairs each job with what was found in its owner's groups."""
@@ -113,7 +97,7 @@ class Selector:
         for work in works:
             if self._picked[work].protected:
                 self._picked[work] = Selection(protected=True)
-        cutoffs = {n.element: cutoff for w in works if (cutoff := _cutoff(w)) for n in self._picked[w].targets}
+        cutoffs = {n.element: w.cutoff for w in works if w.cutoff for n in self._picked[w].targets}
         if cutoffs:
             self._staying = {node: cutoffs[node] for node in self._tx.ask("find_renewed", cutoffs=cutoffs)}
 
@@ -123,10 +107,10 @@ class Selector:
         for work in works:
             if (picked := self._picked[work]).nodes:
                 groups = sorted({node.group or "" for node in picked.nodes})
-                page: dict[str, Any] = {"skip": self._skip["facts"], "limit": self._limit}
+                page: dict[str, Any] = {"skip": self._skip["facts"], "limit": self._full}
                 facts = self._tx.ask("find_stated", groups=groups, episode=work.job.episode_id, **page)
                 picked.rels = list(map(Rel._make, facts))
-                if self._fills(facts, "facts", picked):
+                if self._stops_at(facts, "facts"):
                     picked.nodes = []
 
     def _pick_groups(self) -> None:
@@ -139,26 +123,26 @@ class Selector:
         for work in works:
             for group in self._picked[work].groups:
                 by_group[group].append(self._picked[work])
-        cutoffs = _group_cutoffs(self._picked.items())
+        cutoffs = self._group_cutoffs()
         skip = {name: self._skip[name] for name in ("facts", "nodes", "links")}
         facts, nodes, links = self._tx.ask(
-            "find_in_groups", cut=bool(cutoffs), groups=list(by_group), cutoffs=cutoffs, skip=skip, limit=self._limit
+            "find_in_groups", cut=bool(cutoffs), groups=list(by_group), cutoffs=cutoffs, skip=skip, limit=self._full
         )
-        first = self._picked[works[0]]
-        if self._fills(facts, "facts", first):
-            nodes, links = [], []
-        elif len(nodes) >= self._limit and self._sliced:
-            links, first.last = [], False
-        elif self._sliced:
-            links, self._links = [], list(map(Rel._make, links))
-        else:
-            self._fills(max(nodes, links, key=len), "nodes", first)
+        nodes, links = ([], []) if self._stops_at(facts, "facts") else self._beside_facts(nodes, links)
         for node in map(Node._make, nodes):
             for picked in by_group[node.group or ""]:
                 picked.nodes.append(node)
         for rel in map(Rel._make, facts + links):
             for picked in by_group[rel.group or ""]:
                 picked.rels.append(rel)
+
+    def _beside_facts(self, nodes: list[Any], links: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Which of the groups' nodes and other relationships go together with their last facts."""
+        self._stops_at(max(nodes, links, key=len), "nodes")
+        return nodes, links
+
+    def _group_cutoffs(self) -> dict[str, datetime]:
+        return {group: work.cutoff for work, picked in self._picked.items() if work.cutoff for group in picked.groups}
 
     def _name_groups(self, works: Sequence[Work]) -> None:
         groups = self._layout.groups
@@ -174,8 +158,8 @@ class Selector:
         found = nodes and self._tx.ask("find_attached", nodes=nodes, cutoffs=self._staying, skip=skip, limit=limit)
         return list(map(Rel._make, found))
 
-    def _attach(self, contended: bool) -> None:
-        """A relationship goes with a removed node, whatever its own group."""
+    def _with_unread_rels(self, contended: bool) -> dict[str, list[Selection]]:
+        """The picked nodes that have more relationships than were picked. After conflicts, all of them, locked."""
         wanted = defaultdict(list)
         for picked in self._picked.values():
             known = Counter([r.start for r in picked.rels] + [r.end for r in picked.rels if r.end != r.start])
@@ -184,23 +168,15 @@ class Selector:
                     wanted[node.element].append(picked)
         if contended and wanted:
             self._tx.ask("lock_nodes", nodes=list(wanted))
-        first = next(iter(self._picked.values()))
-        proven = first.nodes if self._sliced and self._dated and first.groups else []
-        rels = self._attached(list(wanted), self._skip["attached"], self._limit + len(proven))
-        if full := self._fills(rels[len(proven) :], "attached", first):
-            rels = without_proofs(rels, proven)
+        return wanted
+
+    def _attach(self, wanted: Mapping[str, Sequence[Selection]]) -> None:
+        """A relationship goes with a removed node, whatever its own group."""
+        rels = self._attached(list(wanted), limit=self._full)
+        self._stops_at(rels, "attached")
         for rel in rels:
             for picked in (*wanted.get(rel.start, ()), *wanted.get(rel.end, ())):
                 picked.rels.append(rel)
-        if full:
-            first.nodes = []
-        elif self._sliced:
-            self._skip["attached"] = 0
-            self._skip["nodes"] += len(first.nodes)
-            first.rels += self._links
-            self._fills(self._links, "links", first)
-        for picked in self._picked.values():
-            picked.nodes = [node for node in picked.nodes if node.element not in self._staying]
 
     def _named(self, work: Work) -> dict[str, Any]:
         """What the fragment `named_rel` takes, and the neighbours of this slice."""
@@ -237,10 +213,3 @@ class Selector:
             raise Conflict
         picked.nodes += bare
         picked.rels += [rel for rel in rels if rel.element not in unseen]
-
-    def _look_ahead(self, work: Work, picked: Selection) -> None:
-        picked.removed_later |= {node.element for node in picked.targets} - self._staying.keys()
-        cutoffs, named = _group_cutoffs([(work, picked)]), self._named(work)
-        removed, touched = self._tx.ask("find_later", cut=bool(cutoffs), cutoffs=cutoffs, groups=picked.groups, **named)
-        picked.removed_later.update(removed)
-        picked.touched_later = set(touched)

@@ -18,6 +18,7 @@ from expunge.ledger.claims import Claims
 from expunge.settings import WorkerSettings
 from expunge_worker.faults import Busy, Outage, Trouble
 from expunge_worker.graph import Graph
+from expunge_worker.key_checks import KeyChecks
 from expunge_worker.lease import abandoned
 from expunge_worker.markers import Markers
 from expunge_worker.outcomes import error_of
@@ -82,6 +83,7 @@ class Sweeper:
         self._claims = Claims(settings, retries=0)
         self._graph, self._overlay = Graph(settings, layout), Overlay(settings)
         self._markers = Markers(self._graph, settings.redis_prefix)
+        self._keys = KeyChecks(self._overlay, self._graph)
         self._verifier = Verifier(settings.public_keys)
         self._watches = [
             Watch("neo4j", self._probe_graph),
@@ -114,7 +116,7 @@ class Sweeper:
     def _probe_overlay(self) -> None:
         for table in self._layout.overlay:
             self._overlay.sample(table, 1, timeout=PROBE_TIMEOUT)
-            self._overlay.check(table, PROBE_TIMEOUT)
+            self._keys.check_ids(table, timeout=PROBE_TIMEOUT)
 
     def _probe_chain(self) -> None:
         try:

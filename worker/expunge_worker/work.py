@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from typing import Any, Self
 
@@ -112,6 +113,16 @@ class Work:
     def wide(self) -> bool:
         """Whether it covers whole groups."""
         return self.job.item_id is None
+
+    @property
+    def cutoff(self) -> datetime | None:
+        ms = self.progress.cutoff
+        return None if ms is None else datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=ms)
+
+    def trail_for(self, last: bool) -> Trail:
+        """A replay follows the original's trail once it has nothing more to remove. Any sooner, it would copy restored
+        summaries into rows that are clean."""
+        return self.trail if last else Trail()
 
     def result(self, **ending: Any) -> str:
         """The part of its record that callers see."""

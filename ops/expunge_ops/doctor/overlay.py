@@ -95,7 +95,7 @@ class OverlayCheck:
         if not named:
             return
         ids = {form for _, item in named for form in spellings(table, item)}
-        found = {(g, spelt(table, item)) for g, item, _ in present({g for groups, _ in named for g in groups}, ids)}
+        found = {(g, spelt(table, item)) for g, item, *_ in present({g for groups, _ in named for g in groups}, ids)}
         lost = [groups for groups, item in named if not any((group, item) in found for group in groups)]
         finding = f"{len(lost):,} of {len(named):,} rows match no item in the graph, in {some({g[0] for g in lost})}."
         if 2 * len(lost) > len(named):

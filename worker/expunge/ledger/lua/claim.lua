@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
 -- Leases ready owners of a lane to one task, with the first of their jobs.
--- In: token, lane, lease (ms), budget, weights (by kind), ring; peers and slots, which cap the leases whose
--- tokens start with `peers`. Out: the jobs, each owner's in order.
+-- In: token (which starts with the worker and the lane), worker, its processes, lane, lease (ms), budget, weights (by
+-- kind), ring. Out: the jobs, each owner's in order.
+local FEW = 32 -- owners; fewer are not worth a transaction of their own
+local BRISK = 100 -- ms; a task that took or renewed its lease this lately is not stuck
 local FIELDS = {'v', 'spec', 'state', 'attempts', 'at', 'batch', 'of', 'result', 'kind', 'owner', 'n', 'hidden',
   'mates', 'progress', 'strain', 'crashes', 'paused'}
 local lease, ready = P .. 'lease:' .. input.token, P .. 'ready:' .. input.lane
@@ -27,11 +29,21 @@ if repeated then
   return reply(jobs)
 end
 
-local slots = input.slots
-for _, token in ipairs(call('ZRANGE', P .. 'leases', now, '+inf', 'BYSCORE')) do
-  if token:sub(1, #input.peers) == input.peers then slots = slots - 1 end
+-- One process is kept free of bulk work.
+local slots = input.lane == 'bulk' and math.max(1, input.processes - 1) or input.processes
+local peers, brisk, waiting = input.worker .. '/' .. input.lane .. '/', 0, call('ZCARD', ready)
+local leases = call('ZRANGE', P .. 'leases', now, '+inf', 'BYSCORE', 'WITHSCORES')
+for i = 1, #leases, 2 do
+  if leases[i]:sub(1, #peers) == peers then
+    slots = slots - 1
+    if leases[i + 1] - input.lease > now - BRISK then brisk = brisk + 1 end
+  end
 end
-if slots <= 0 then return reply(jobs) end
+-- A few jobs are left to two tasks that will be back at once: a third small group costs more than it gains. Should
+-- both turn out slow, the sweep rings again.
+if slots <= 0 or brisk >= 2 and waiting < FEW then return reply(jobs) end
+-- The idle processes share what is ready, so that one works while another waits for a store.
+local share = math.min(input.budget, math.max(FEW, math.ceil(waiting / slots)))
 
 -- Jobs of one owner go together only if they are `mates`: kinds whose order the plan can keep within a transaction.
 local function take_from(owner)
@@ -50,7 +62,7 @@ local function take_from(owner)
   return previous
 end
 
-for _, owner in ipairs(call('ZRANGE', ready, 0, input.budget - 1)) do
+for _, owner in ipairs(call('ZRANGE', ready, 0, share - 1)) do
   if not take_from(owner) then break end
   call('ZREM', ready, owner)
   call('SADD', P .. 'held', owner)
@@ -58,6 +70,6 @@ end
 if #jobs > 0 then
   call('SET', lease, cjson.encode(ids))
   call('ZADD', P .. 'leases', now + input.lease, input.token)
-  if input.ring then ring(input.lane) end
+  if input.ring or slots > 1 then ring(input.lane) end
 end
 return reply(jobs)

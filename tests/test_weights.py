@@ -1,0 +1,49 @@
+"""A claim's size follows the size of the jobs, whatever their kind."""
+
+from expunge.jobs import Job
+from expunge_worker.weights import BUDGET, Weights
+from expunge_worker.work import Progress, Work
+from tests.support.faults import APPLY, rig_for
+
+
+def ended(kind, items, **fields):
+    job = Job(kind=kind, user_id="ada", job_id="j1", state="running", attempts=1, accepted_at=0, **fields)
+    return Work(job, Progress(counts={"facts": items}, graph_done=True))
+
+
+def jobs_to_a_claim(weights, kind):
+    return int(BUDGET / weights.by_kind[kind])
+
+
+def test_claims_shrink_at_once_after_large_jobs_and_grow_by_steps_after_empty_ones():
+    weights, sizes = Weights(), []
+    for items in [1_000_000, *[0] * 7, 171]:
+        weights.learn([ended("erase_user", items)])
+        sizes.append(jobs_to_a_claim(weights, "erase_user"))
+
+    assert sizes == [1, 3, 9, 27, 81, 243, 500, 500, 25]
+    assert weights.by_kind["clear"] == Weights().by_kind["clear"]
+
+
+def test_replays_that_find_nothing_do_not_make_claims_larger():
+    weights = Weights()
+    weights.learn([ended("clear", 0, agent_id="chat", replay_of="j0")])
+
+    assert weights.by_kind == Weights().by_kind
+
+
+def test_a_batch_of_people_who_all_have_data_is_not_read_whole_only_to_be_split(env, collection, memory, tmp_path):
+    users = [memory.name(f"user{n}") for n in range(120)]
+    for user in users:
+        for _ in range(45):
+            memory.entity(f"{user}__chat")
+    memory.save()
+    with rig_for(env, tmp_path, collection, atomic_limit=3000) as rig:
+        reads = rig.to_neo4j.on(b"given.skip.facts", "watch", times=None)
+        writes = rig.to_neo4j.on(APPLY, "watch", times=None)
+
+        batch = rig.client.wait_batch(rig.client.submit_batch([{"user_id": u} for u in users], kind="erase_user"), 60)
+
+        assert (batch.counts.entities, batch.counts.overlay_rows) == (5400, 5400)
+        assert reads.hits == writes.hits
+    assert not memory.graph()
