@@ -139,6 +139,22 @@ def test_the_offline_check_names_the_first_bad_entry(exported, tmp_path, how):
         check(tmp_path, TAMPERING[how](lines, at), jwks)
 
 
+def test_a_long_export_is_checked_in_order_to_its_last_entry(tmp_path):
+    made, head, lines = keys.generate(), Head(), []
+    signer, jwks = Signer(made["EXPUNGE_SIGNING_KEY"]), keys.jwks([made["EXPUNGE_PUBLIC_KEYS"]])
+    for n in range(5000):
+        claims = {"job_id": f"j{n}", "kind": "clear", "state": "succeeded", "counts": counts(facts=n)}
+        head = head.extend(receipt := signer.receipt(claims))
+        lines.append({**claims, "receipt": receipt, **head._asdict()})
+    lines.append({"head": signer.head(head)})
+
+    assert check(tmp_path, lines, jwks).startswith("OK: 5,000 entries")
+    assert (tmp_path / "audit.jsonl").stat().st_size > 10 * proof.PAGE
+    for at in (4999, 2500):
+        with pytest.raises(Untrusted, match=f"^Entry {at + 1} is bad: the receipt is not signed"):
+            check(tmp_path, lines := forge(lines, at), jwks)
+
+
 def test_a_tail_cut_back_to_an_older_head_shows_only_against_a_saved_one(exported, tmp_path):
     lines, jwks = exported
     cut = [*lines[:-3], {"head": lines[-4]["head"]}]

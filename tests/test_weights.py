@@ -6,9 +6,9 @@ from expunge_worker.work import Progress, Work
 from tests.support.faults import APPLY, rig_for
 
 
-def ended(kind, items, **fields):
+def ended(kind, items, listed=0, **fields):
     job = Job(kind=kind, user_id="ada", job_id="j1", state="running", attempts=1, accepted_at=0, **fields)
-    return Work(job, Progress(counts={"facts": items}, graph_done=True))
+    return Work(job, Progress(counts={"facts": items}, graph_done=True), listed=listed)
 
 
 def jobs_to_a_claim(weights, kind):
@@ -23,6 +23,15 @@ def test_claims_shrink_at_once_after_large_jobs_and_grow_by_steps_after_empty_on
 
     assert sizes == [1, 3, 9, 27, 81, 243, 500, 500, 25]
     assert weights.by_kind["clear"] == Weights().by_kind["clear"]
+
+
+def test_claims_of_erase_user_grow_to_share_a_long_listing_of_groups():
+    weights, sizes = Weights(), []
+    for groups in (3000, 100_000, 10_000_000):
+        weights.learn([ended("erase_user", 171, groups)])
+        sizes.append(jobs_to_a_claim(weights, "erase_user"))
+
+    assert sizes == [25, 50, 125]
 
 
 def test_replays_that_find_nothing_do_not_make_claims_larger():

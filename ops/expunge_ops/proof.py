@@ -1,10 +1,13 @@
-"""`expunge audit export` and `expunge audit verify`. Both hold one page at a time."""
+"""`expunge audit export` and `expunge audit verify`. Both hold only a few pages at a time."""
 
 import codecs
+import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import orjson
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from expunge.client import Client
 
 LONGEST_LINE = 1 << 20  # an entry is a few kilobytes at most
+PAGE = 1 << 18  # bytes: some 20 ms of checking signatures
 
 
 def export(client: "Client", out: BinaryIO) -> None:
@@ -27,6 +31,11 @@ def export(client: "Client", out: BinaryIO) -> None:
     out.write(orjson.dumps({"head": head["head"]}) + b"\n")
 
 
+class Line(NamedTuple):
+    value: Any
+    claims: dict[str, Any] | Untrusted | None  # those of its receipt, if it has one, or why that is not trusted
+
+
 class Chain:
     """Follows an export entry by entry."""
 
@@ -35,32 +44,34 @@ class Chain:
         self.head = Head()
         self._signed_up_to = 0
 
-    def follow(self, lines: Iterable[Any]) -> None:
+    def follow(self, lines: Iterable[Line]) -> None:
         closed = False
-        for line in lines:
+        for line, claims in lines:
             seq = self.head.seq + 1
             if closed:
                 raise Untrusted(f"Entry {seq} is bad: it comes after the signed head.")
             if closed := isinstance(line, dict) and line.keys() == {"head"}:
                 self._meet(self._head(line["head"], seq) if line["head"] else Head())
             else:
-                self._extend(line, seq)
+                self._extend(line, claims, seq)
         if not closed:
             raise Untrusted(f"Entry {self.head.seq + 1} or the signed head is missing: the file was cut short.")
         if self._saved and self._saved.seq > self.head.seq:
             raise Untrusted(f"Entry {self.head.seq + 1} is missing: the saved head reaches to {self._saved.seq}.")
 
-    def _extend(self, entry: Any, seq: int) -> None:
+    def _extend(self, entry: Any, claims: dict[str, Any] | Untrusted | None, seq: int) -> None:
         try:
-            if not isinstance(entry, dict) or not isinstance(receipt := entry.get("receipt"), str):
+            if claims is None:
                 raise Untrusted("its line is not an entry")
             if entry.get("seq") != seq:
                 raise Untrusted("it is missing or out of order")
-            repeated = summary_of(self._verifier.receipt(receipt))
+            if isinstance(claims, Untrusted):
+                raise claims
+            receipt = entry["receipt"]
             self.head, signed = self.head.extend(receipt), entry.pop("head", None)
             if entry.get("hash") != self.head.hash:
                 raise Untrusted("its hash does not follow from the entry before")
-            if entry != {"seq": seq, **repeated, "receipt": receipt, "hash": self.head.hash}:
+            if entry != {"seq": seq, **summary_of(claims), "receipt": receipt, "hash": self.head.hash}:
                 raise Untrusted("its fields differ from its receipt")
         except Untrusted as error:
             raise Untrusted(f"Entry {seq} is bad: {error}.") from None
@@ -86,13 +97,38 @@ class Chain:
         self._signed_up_to = last
 
 
-def _lines(file: BinaryIO) -> Iterator[Any]:
-    while line := file.readline(LONGEST_LINE):
-        if line := line.removeprefix(codecs.BOM_UTF8).strip():
-            try:
-                yield orjson.loads(line)
-            except orjson.JSONDecodeError:
-                yield None
+def _pages(file: BinaryIO) -> Iterator[bytes]:
+    while page := file.read(PAGE):
+        yield page + file.readline(LONGEST_LINE)
+
+
+def _read(text: bytes, verifier: Verifier) -> Line:
+    try:
+        value = orjson.loads(text)
+        receipt = value.get("receipt") if isinstance(value, dict) else None
+        return Line(value, verifier.receipt(receipt) if isinstance(receipt, str) else None)
+    except orjson.JSONDecodeError:
+        return Line(None, None)
+    except Untrusted as error:
+        return Line(value, error)
+
+
+def _lines(file: BinaryIO, verifier: Verifier) -> Iterator[Line]:
+    """In order. Signatures take most of the time and need no interpreter, so threads check some pages ahead."""
+
+    def read(page: bytes) -> list[Line]:
+        texts = (line.removeprefix(codecs.BOM_UTF8).strip() for line in page.split(b"\n"))
+        return [_read(text, verifier) for text in texts if text]
+
+    threads = min(os.cpu_count() or 1, 8)
+    ahead: deque[Future[list[Line]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for page in _pages(file):
+            ahead.append(pool.submit(read, page))
+            if len(ahead) > threads:
+                yield from ahead.popleft().result()
+        for future in ahead:
+            yield from future.result()
 
 
 def _trusted_keys(path: Path) -> Verifier:
@@ -120,6 +156,6 @@ def verify(export: Path, jwks: Path, head: Path | None) -> str:
     verifier = _trusted_keys(jwks)
     chain = Chain(verifier, _saved_head(head, verifier) if head else None)
     with export.open("rb") as file:
-        chain.follow(_lines(file))
+        chain.follow(_lines(file, verifier))
     tail = "It reaches the saved head." if head else "Only --head would show a tail that was cut off."
     return f"OK: {chain.head.seq:,} entries, each signed, in an unbroken chain. {tail}"

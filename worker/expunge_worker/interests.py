@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 from expunge.groups import Groups
@@ -98,11 +99,7 @@ class Interests:
         table, row = self._table, case.row
         if not row.groups and any(work.progress.removed for work in self._asked.get(row.item or "", ())):
             return f"has the item's id but no group id in {table.group_key!r}"
-        if (
-            row.listed
-            and not case.finder
-            and any((g, item) in self._removed for item in row.listed for g in row.groups)
-        ):
+        if row.listed and not case.finder and not self._removed.keys().isdisjoint(product(row.groups, row.listed)):
             return f"lists other items too in {table.item_key!r}"
         if case.touched and not isinstance(row.summary, str | None):
             return f"holds something other than text in {table.summary_key!r}"
@@ -137,6 +134,14 @@ class Interests:
             elif item and item in present and isinstance(row.summary, str) and row.summary != present[item]:
                 fix.summaries[row.point] = row, self._touched[item][0], present[item]
         return fix
+
+    def unsure(self, cases: Iterable[Case]) -> list[Case]:
+        """The rows whose preview depends on what the graph holds: all but those that go with a job's own item."""
+        return [
+            Case(row, remover, finder, None)
+            for row, remover, finder, _ in cases
+            if len(row.groups) > 1 or not {*self._finders(row)}.issubset(self._removers(row))
+        ]
 
     def preview(self, cases: Iterable[Case], present: Container[Item]) -> Iterable[Work]:
         """Each job, once for each row that it would remove."""

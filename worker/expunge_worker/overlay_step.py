@@ -41,7 +41,7 @@ class OverlayStep:
 
     def preview(self, works: Sequence[Work]) -> None:
         for table, interests, cases in self._pages(works):
-            for work in interests.preview(cases, self._present(table, interests, cases)):
+            for work in interests.preview(cases, self._present(table, interests, interests.unsure(cases))):
                 work.progress.add("overlay_rows", 1)
 
     def _pages(self, works: Sequence[Work]) -> Iterator[tuple[Collection, Interests, list[Case]]]:
@@ -64,9 +64,10 @@ class OverlayStep:
         """An erase_user also covers groups that only the overlay still has."""
         erasing = [work for work in works if work.job.kind == "erase_user" and work.progress.graph_done]
         users = UserGroups(self._layout.groups, [work.job for work in erasing])
-        for table in self._layout.overlay if users.prefixes else ():
-            users.read(self._overlay.groups(table))
+        names = [name for table in self._layout.overlay if users.prefixes for name in self._overlay.groups(table)]
+        users.read(names)
         for work in erasing:
+            work.listed = len(names)
             work.progress.groups = sorted({*work.progress.groups, *users.sure(work.job)})
             work.progress.doubtful |= users.in_doubt(work.job)
 

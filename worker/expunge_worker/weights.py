@@ -13,6 +13,14 @@ BUDGET = 500
 ITEMS = 9
 # An episode is looked up with queries of its own.
 BARE = {"delete_episode": 10}
+# Listing this many groups takes half as long as a whole claim, so claims of erase_user grow to share the listing: at most
+# so many times, which keeps them under the default atomic limit.
+GROUPS, STRETCH = 50_000, 5
+
+
+def _weight(work: Work) -> float:
+    own = BARE.get(work.job.kind, 1) + sum(work.progress.counts.values()) / ITEMS
+    return own / min(max(1, work.listed / GROUPS), STRETCH)
 
 
 class Weights:
@@ -23,9 +31,9 @@ class Weights:
 
     def learn(self, works: Iterable[Work]) -> None:
         """A weight rises at once and falls by steps, since too large a claim costs more than too small a one."""
-        sizes = defaultdict(list)
+        found = defaultdict(list)
         for work in works:
             if work.progress.graph_done and not work.job.replay_of:  # a replay seldom finds anything
-                sizes[work.job.kind].append(sum(work.progress.counts.values()))
-        for kind, found in sizes.items():
-            self.by_kind[kind] = min(BUDGET, max(BARE.get(kind, 1) + fmean(found) / ITEMS, self.by_kind[kind] / 3))
+                found[work.job.kind].append(_weight(work))
+        for kind, weights in found.items():
+            self.by_kind[kind] = min(BUDGET, max(1, fmean(weights), self.by_kind[kind] / 3))

@@ -98,6 +98,7 @@ class Work:
     trail_pages: int = 0
     trail: Trail = field(default_factory=Trail)  # of a replay: the page of the original's that is next
     blocked: bool = False  # it found rows that another owner's job may be removing
+    listed: int = 0  # of an erase_user: how many groups the overlay had to list
 
     @classmethod
     def claimed(cls, record: Mapping[str, Any]) -> Self:

@@ -122,8 +122,9 @@ local function ring(lane)
 end
 
 -- Turns the next few recorded rows of a batch into jobs. True while more are left.
+-- Calls follow without pause, and each of a single request's own calls waits behind one, so each is short.
 local function admit(batch_id)
-  local rows = call('LPOP', P .. 'rows:' .. batch_id, 250) or {}
+  local rows = call('LPOP', P .. 'rows:' .. batch_id, 100) or {}
   local batch = call('HMGET', P .. 'batch:' .. batch_id, 'n', 'at')
   for _, text in ipairs(rows) do
     local job = cjson.decode(text)
