@@ -160,7 +160,7 @@ def test_a_key_is_not_the_same_request_with_another_encoding_or_as_a_real_run(id
 
 
 def test_a_cancelled_batch_tells_erased_rows_from_untouched_ones(own_service, memory, env):
-    users = [memory.name(f"user{n}") for n in range(300)]
+    users = [memory.name(f"user{n}") for n in range(900)]
     for user in users:
         memory.entity(f"{user}__chat")
     memory.save()
@@ -177,7 +177,7 @@ def test_a_cancelled_batch_tells_erased_rows_from_untouched_ones(own_service, me
         batch = service.client.wait_batch(batch, 60)
 
     assert not partway.done and 0 < partway.states["succeeded"] == partway.counts.entities <= 150
-    assert 0 < batch.states["cancelled"] == 300 - batch.states["succeeded"]
+    assert 0 < batch.states["cancelled"] == 900 - batch.states["succeeded"]
     rows = zip(users, report(service, batch.batch_id), strict=True)
     assert {group for group, _ in memory.graph()} == {
         f"{user}__chat" for user, row in rows if row["state"] == "cancelled"

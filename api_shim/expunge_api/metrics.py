@@ -7,8 +7,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from expunge.jobs import COUNTS, KINDS, STATES, Stats
+from expunge.jobs import COUNTS, KINDS, STATES
 from expunge.ledger.records import DURATION_BUCKETS
+from expunge.stats import Stats
 
 
 def _family(

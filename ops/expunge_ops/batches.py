@@ -38,7 +38,7 @@ def submit(
     started = time.monotonic()
     try:
         batch = client.submit_batch(file, **{**options, "key": key})
-        typer.echo(f"Batch {batch.batch_id}: {batch.total:,} rows.", err=True)
+        typer.echo(f"Batch {batch.batch_id}: {batch.total:,} row{'s' * (batch.total != 1)}.", err=True)
         batch = _follow(client, batch, timeout and max(0, timeout - (time.monotonic() - started)))
     except (Unreachable, Refused, KeyboardInterrupt) as error:
         if isinstance(error, Refused) and error.status < 500:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from expunge_ops.local.stack import Stack
-from tests.bench import against_peers, at_scale, long_runs
+from tests.bench import against_peers, at_scale, interfaces, long_runs, profile
 from tests.bench.data import Data
 from tests.bench.peers import Direct
 from tests.conftest import STORE_SETTINGS
@@ -21,18 +21,18 @@ from tests.support.stores import Stores
 
 USUAL = [against_peers.batches, against_peers.sparse_users, against_peers.callers, against_peers.idle]
 SLOW = [
-    *(long_runs.delayed_replay, long_runs.interfaces, long_runs.pollers, at_scale.dense_node, long_runs.long_batch),
-    *(long_runs.ledger_size, long_runs.long_stream, at_scale.many_users, at_scale.large_jobs),
+    *(against_peers.other_shapes, profile.by_process, profile.by_call, long_runs.delayed_replay),
+    *(interfaces.interfaces, interfaces.dashboard, interfaces.pollers, at_scale.dense_node, long_runs.long_batch),
+    *(long_runs.ledger_size, interfaces.long_stream, at_scale.many_users, at_scale.large_jobs),
 ]
 SECTIONS = {section.__name__: section for section in (at_scale.store_size, *USUAL, *SLOW)}
 
 
 class Bench:
-    def __init__(self, env, folder, stores, options):
-        self.env, self.folder, self.data = env, folder, Data(stores, options.seed)
+    def __init__(self, stack, folder, stores, options):
+        self.env, self.servers, self.folder, self.data = stack.env, stack.servers, folder, Data(stores, options.seed)
         self.groups, self.rounds, self.chart = options.groups, options.rounds, options.chart
-        self.embeddings = not options.no_embeddings
-        self.direct, self.concurrency, self._stocked = Direct(env, self.data.collection), {}, 0
+        self.direct, self.concurrency, self._stocked = Direct(self.env, self.data.collection), {}, 0
 
     def service(self, **options):
         """With default settings."""
@@ -54,10 +54,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench")
     parser.add_argument("sections", nargs="*", help=f"`all`, or some of: {', '.join(SECTIONS)}")
     parser.add_argument("--groups", type=int, default=3000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--chart", type=Path, help="write the batch results here, as SVG")
-    parser.add_argument("--no-embeddings", action="store_true", help="in large_jobs, which is then far quicker")
     options = parser.parse_args()
     if unknown := set(options.sections) - {"all", *SECTIONS}:
         parser.error(f"no such section: {', '.join(unknown)}")
@@ -68,7 +67,7 @@ def main():
         Stack(Path(folder) / "stores", given, stores_only=True) as stack,
         closing(Stores(stack.env)) as stores,
     ):
-        bench = Bench(stack.env, folder, stores, options)
+        bench = Bench(stack, folder, stores, options)
         print(
             f"{os.cpu_count()} cores; {options.groups:,} groups; median (range) of {options.rounds} rounds", flush=True
         )

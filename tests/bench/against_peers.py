@@ -13,8 +13,8 @@ from tests.bench.measure import median_ms, memory_request, run_batch, seconds, s
 
 KINDS = ("delete_edge", "delete_node", "clear")
 # Jobs in a round: for sides that take many at once, and for those that take one at a time. Each is a second or two.
-SIZES = {"delete_edge": (3000, 600), "delete_node": (1200, 250), "clear": (300, 120)}
-WARM_UP = 2  # rounds; on two cores, Java takes minutes to compile what Neo4j runs
+SIZES = {"delete_edge": (3000, 600), "delete_node": (1200, 250), "clear": (400, 160)}
+WARM_UP = 3  # rounds; on two cores, Java takes minutes to compile what Neo4j runs
 CONCURRENCIES = (2, 4, 8, 16, 32)
 
 
@@ -37,11 +37,12 @@ def best_concurrency(bench, kind):
     return bench.concurrency[kind]
 
 
-def in_rounds(bench, kind, sides):
+def in_rounds(bench, kind, sides, make=None, warm_up=WARM_UP):
     """`sides` maps a name to (jobs, action). They take turns at going first, after rounds that only warm up."""
+    make = make or partial(bench.data.take, kind)
     rates, names = defaultdict(list), list(sides)
-    for turn in range(-WARM_UP, bench.rounds):
-        targets = {name: bench.data.take(kind, size) for name, (size, _) in sides.items()}
+    for turn in range(-warm_up, bench.rounds):
+        targets = {name: make(size) for name, (size, _) in sides.items()}
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             bench.settle()
             measured = rate(bench, kind, targets[name], sides[name][1], overlay="no overlay" not in name)
@@ -97,6 +98,23 @@ def sparse_users(bench):
     rows = [[name, spread([10 * rate for rate in found])] for name, found in rates.items()]
     rows.append(["**Expunge / direct**", f"**{median(rates['Expunge']) / median(rates['direct']):.2f}**"])
     table("erase_user, when 9 of 10 have no data", ["", "people a second"], rows)
+
+
+def other_shapes(bench):
+    """Batches unlike those above."""
+    data, rows = bench.data, []
+    shapes = [
+        ("`erase_user`, when all have data", "erase_user", (300, 120), None),
+        ("clears of 2 entities", "clear", (3000, 500), partial(data.bare, entities=2)),
+        ("clears 20 times as large", "clear", (16, 16), partial(data.fresh, "clear", times=20)),
+    ]
+    with bench.service() as service:
+        direct = partial(bench.direct.many, "clear", concurrency=best_concurrency(bench, "clear"))
+        for name, kind, (many, few), make in shapes:
+            sides = {"Expunge": (many, partial(run_batch, service, kind)), "direct": (few, direct)}
+            ours, peer = in_rounds(bench, "clear", sides, make, warm_up=1).values()
+            rows.append([name, spread(ours), spread(peer), f"**{median(ours) / median(peer):.2f}**"])
+    table("Other batches, in jobs a second", ["", "Expunge", "direct", "ratio"], rows)
 
 
 def callers(bench):

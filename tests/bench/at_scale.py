@@ -72,9 +72,8 @@ def dense_node(bench):
     pairs = [target for pair in zip(bench.data.random.sample(many, len(few)), few, strict=True) for target in pair]
     with bench.service() as service:
         bench.settle()
-        times = send_all(service, [memory_request(service, "delete_edge", target) for target in pairs], pause=0.01)[
-            100:
-        ]
+        requests = [memory_request(service, "delete_edge", target) for target in pairs]
+        times = send_all(service, requests, pause=0.01)[100:]
         assert bench.data.left("delete_edge", pairs) == (0, 0)
         run_batch(service, "clear", [Target(many[0].user)])
     dense, sparse = median(times[::2]), median(times[1::2])
@@ -85,13 +84,10 @@ def dense_node(bench):
 def many_users(bench):
     """erase_user among 100,000 other users."""
     data, rows = bench.data, []
-    write = "UNWIND $rows AS row CREATE (n:Entity) SET n = row, n.created_at = datetime()"
     with bench.service() as service:
         for added in (0, 100_000):
             for _ in range(added // 5000):
-                others = [{"group_id": Target(data.new_user()).group, "uuid": data.new_id()} for _ in range(5000)]
-                data.stores.cypher(write, rows=others)
-                data.upsert(others)
+                data.bare(5000, entities=1)
             bench.settle()
             alone = [seconds(service.run, "erase_user", user_id=t.user) * 1000 for t in data.take("clear", 12)][5:]
             people = (known := data.take("clear", 500)) + [Target(data.new_user()) for _ in range(4500)]
@@ -105,30 +101,28 @@ def many_users(bench):
 
 
 def large_jobs(bench):
-    """Jobs far past the atomic limit, at two sizes, while another user goes on deleting."""
+    """Jobs far past the atomic limit, at two sizes, while another user goes on deleting. Hubs have embeddings."""
     rows = []
     with bench.service() as service:
         idle_times(bench, service, "delete_edge", 100)
         for kind, facts in (("delete_node", 20_000), ("delete_node", 200_000), ("clear", 50_000), ("clear", 500_000)):
-            hub = star(bench.data, facts, embeddings=bench.embeddings)[0]
+            hub = star(bench.data, facts, embeddings=kind == "delete_node")[0]
             target = Target(hub.user) if kind == "clear" else hub
-            others = [memory_request(service, "delete_edge", t) for t in bench.data.take("delete_edge", 400)]
-            bench.settle()
-            with sampling(partial(resident_mb, service.workers[0])) as memory, ThreadPoolExecutor(1) as pool:
-                running = pool.submit(service.client.wait, service.client.submit(**target.row(kind)), 1800)
-                waits = send_all(service, others, pause=0.5, until=running.done)
-                job = running.result()
-            assert (job.state, job.counts.facts) == ("succeeded", facts), job
+            others = (memory_request(service, "delete_edge", t) for t in bench.data.take("delete_edge", 1000))
+            for dry_run in (True, False):
+                service.workers[0].stop()  # a process keeps the memory that an earlier job took
+                service.workers[0].start()
+                bench.settle()
+                with sampling(partial(resident_mb, service.workers[0])) as memory, ThreadPoolExecutor(1) as pool:
+                    submitted = service.client.submit(**target.row(kind), dry_run=dry_run)
+                    running = pool.submit(service.client.wait, submitted, 1800)
+                    waits = send_all(service, others, pause=0.5, until=running.done)
+                    job = running.result()
+                assert (job.state, job.counts.facts) == ("succeeded", facts), job
+                size = f"{facts:,} facts" if target.item else f"{2 * facts + 1:,} items"
+                took = (job.finished_at - job.accepted_at).total_seconds()
+                figures = f"{took:.1f}", f"{max(memory):.0f}", f"{median(waits):.0f}"
+                rows.append([f"{kind}, {size}{', dry run' * dry_run}", *figures])
             assert bench.data.left(kind, [target]) == (0, 0)
-            size = f"{facts:,} facts" if target.item else f"{2 * facts + 1:,} items"
-            took = (job.finished_at - job.accepted_at).total_seconds()
-            rows.append(
-                [
-                    f"{kind}, {size}",
-                    f"{took:.1f}",
-                    f"{max(memory):.0f}",
-                    f"{median(waits):.0f}",
-                ]
-            )
     header = ["job", "seconds", "largest worker process, MB", "another user's delete, median ms"]
     table("Large jobs", header, rows)

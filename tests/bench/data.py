@@ -109,11 +109,19 @@ class Data:
             list(pool.map(self._write, (groups[at : at + 25] for at in range(0, len(groups), 25))))
         return groups
 
-    def fresh(self, kind, groups):
-        """Every target of the kind in that many new groups, in random order."""
+    def bare(self, groups, entities):
+        """That many new groups, with no facts, episodes or embeddings."""
+        targets = [Target(self.new_user()) for _ in range(groups)]
+        rows = [{"group_id": target.group, "uuid": self.new_id()} for target in targets for _ in range(entities)]
+        self.stores.cypher("UNWIND $rows AS row CREATE (n:Entity) SET n = row, n.created_at = datetime()", rows=rows)
+        self.upsert(rows)
+        return targets
+
+    def fresh(self, kind, groups, times=1):
+        """Every target of the kind in that many new groups, in random order. `times` multiplies each group's size."""
         users = [self.new_user() for _ in range(groups)]
         part = {"delete_edge": "facts", "delete_node": "entities"}.get(kind)
-        made = zip(users, self.add(users), strict=True)
+        made = zip(users, self.add(users * times), strict=False)
         targets = [Target(user, item[0]) for user, group in made for item in (group[part] if part else [[None]])]
         self.random.shuffle(targets)
         return targets

@@ -13,7 +13,8 @@ import orjson
 
 from expunge.audit import AuditPage, Entry
 from expunge.errors import Explained, Refused
-from expunge.jobs import Batch, InvalidRow, InvalidRowPage, Job, JobPage, Kind, Stats
+from expunge.jobs import Batch, InvalidRow, InvalidRowPage, Job, JobPage, Kind
+from expunge.stats import Stats
 
 MEDIA_TYPES = {
     ".csv": "text/csv",

@@ -2,7 +2,7 @@
 
 import time
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, model_validator
 
@@ -175,27 +175,3 @@ class InvalidRow(BaseModel):
 class InvalidRowPage(BaseModel):
     rows: list[InvalidRow]
     next_cursor: str | None
-
-
-class StoreHealth(BaseModel):
-    ok: bool
-    error: JobError | None = None
-
-
-class WorkerHealth(BaseModel):
-    name: str
-    host: str
-    processes: int
-    busy: int
-    stuck: bool
-    seen_at: Time
-    stores: dict[str, StoreHealth]
-
-
-class Stats(BaseModel):
-    jobs: dict[str, int]
-    oldest_unfinished_job_id: str | None
-    oldest_unfinished_seconds: float | None
-    workers: list[WorkerHealth]
-    stores: dict[str, StoreHealth] = Field(description="Well only if every live worker finds it so")
-    ended_by_minute: list[dict[str, Any]] = Field(description="The last hour, oldest first")

@@ -1,5 +1,7 @@
 """What can go wrong in a task, classed by what happens next. No message quotes a store: it could quote a memory."""
 
+from expunge.audit import Untrusted
+
 
 class Trouble(Exception):
     def __init__(self, code: str, message: str, store: str | None = None) -> None:
@@ -47,3 +49,8 @@ class Misfit(Trouble):
 
     def __init__(self, store: str, message: str) -> None:
         super().__init__("LAYOUT_MISMATCH", message, store)
+
+
+def broken_chain(error: Untrusted) -> Outage:
+    message = f"The audit stream cannot be extended: {error}. Restore Redis, or add the key to EXPUNGE_PUBLIC_KEYS."
+    return Outage("redis", message, "AUDIT_CHAIN_BROKEN")

@@ -14,7 +14,7 @@ from expunge.ledger.claims import Claims, LeaseLost
 from expunge.settings import WorkerSettings
 from expunge_worker import outcomes
 from expunge_worker.erase import Eraser
-from expunge_worker.faults import Busy, Fault, Outage, TooBig, Trouble
+from expunge_worker.faults import Busy, Fault, TooBig, Trouble, broken_chain
 from expunge_worker.lease import Lease
 from expunge_worker.outcomes import Outcomes
 from expunge_worker.weights import BUDGET, Weights
@@ -27,11 +27,6 @@ TURN = 1.0
 SMALLEST_SLICE = 50
 # A lone job that has timed out this often is taken to be too big, not unlucky.
 PATIENCE = 5
-
-
-def broken_chain(error: Untrusted) -> Outage:
-    message = f"The audit stream cannot be extended: {error}. Restore Redis, or add the key to EXPUNGE_PUBLIC_KEYS."
-    return Outage("redis", message, "AUDIT_CHAIN_BROKEN")
 
 
 class Runner:

@@ -11,68 +11,21 @@ from redis import RedisError
 
 from expunge import logs
 from expunge.audit import Untrusted, Verifier
-from expunge.jobs import StoreHealth
 from expunge.layout import Layout
 from expunge.ledger import records
 from expunge.ledger.claims import Claims
 from expunge.settings import WorkerSettings
-from expunge_worker.faults import Busy, Outage, Trouble
+from expunge_worker.faults import Outage, broken_chain
 from expunge_worker.graph import Graph
 from expunge_worker.key_checks import KeyChecks
 from expunge_worker.lease import abandoned
 from expunge_worker.markers import Markers
-from expunge_worker.outcomes import error_of
 from expunge_worker.overlay import Overlay
-from expunge_worker.runner import broken_chain
+from expunge_worker.watch import PROBE_TIMEOUT, Watch
 
 log = structlog.get_logger()
 
 INTERVAL = 0.5
-PROBE_TIMEOUT = 5
-
-
-class Watch:
-    """Probes one store in a thread of its own, since a frozen store never answers.
-
-    A probe that has more to do returns true, so that a long chore does not look like silence.
-    """
-
-    def __init__(self, store: str, probe: Callable[[], bool | None]) -> None:
-        self.store, self._probe = store, probe
-        self._trouble: Trouble | None = None
-        self._since: str | None = None
-        self._answered = time.monotonic()
-        threading.Thread(target=self._run, daemon=True, name=store).start()
-
-    def _run(self) -> None:
-        while True:
-            more = None
-            try:
-                more = self._probe()
-                self._trouble = None
-            except (Busy, RedisError):
-                pass  # says nothing about this store
-            except Trouble as trouble:
-                self._trouble = trouble
-            except Exception as error:
-                self._trouble = Outage(self.store, f"The store's answer is not understood ({type(error).__name__}).")
-            self._answered = time.monotonic()
-            time.sleep(0 if more else 2 * INTERVAL)
-
-    def trouble(self) -> Trouble | None:
-        silent = time.monotonic() - self._answered > PROBE_TIMEOUT + 2 * INTERVAL
-        return self._trouble or (Outage(self.store, "The store does not answer.") if silent else None)
-
-    def health(self) -> StoreHealth:
-        """Logs only changes, so that an outage of any length is two lines."""
-        trouble = self.trouble()
-        error = trouble and error_of(trouble, self._since)
-        if error and not self._since:
-            log.warning("store_down", store=self.store, code=error.code, message=error.message)
-        elif self._since and not error:
-            log.info("store_up", store=self.store)
-        self._since = error.since if error else None
-        return StoreHealth(ok=not error, error=error)
 
 
 class Sweeper:

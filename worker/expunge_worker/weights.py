@@ -13,7 +13,7 @@ BUDGET = 500
 ITEMS = 9
 # An episode is looked up with queries of its own.
 BARE = {"delete_episode": 10}
-# Listing this many groups takes half as long as a whole claim, so claims of erase_user grow to share the listing: at most
+# Listing this many groups takes half as long as a whole claim. Claims of erase_user grow to share the listing, at most
 # so many times, which keeps them under the default atomic limit.
 GROUPS, STRETCH = 50_000, 5
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 
-from expunge.jobs import Stats
+from expunge.stats import Stats
 from expunge_api.answers import answer, errors
 from expunge_api.calls import Authenticated, Services
 from expunge_api.metrics import LedgerCollector

@@ -29,7 +29,8 @@ export class ApiError extends Error {
 
 export const get = (path, query) => request(path, query, READ_MS, {});
 
-export const post = (path, query, body, headers) => request(path, query, TRANSFER_MS, { method: "POST", body, headers });
+export const post = (path, query, body, headers) =>
+  request(path, query, TRANSFER_MS, { method: "POST", body, headers });
 
 /** A link cannot carry the token, so the file comes through fetch. */
 export async function download(path, name) {

@@ -26,9 +26,22 @@ export function endingsChart(minutes) {
   return h(
     "div.chart",
     null,
-    h("div.y", { "aria-hidden": "true" }, [top, top / 2, 0].map((value) => h("span", null, number(value)))),
-    h("svg", frame, lines, minutes.map((minute, x) => column(minute, x, top))),
-    h("div.x", { "aria-hidden": "true" }, ticks.map((minute) => h("span", null, clock(minute.at)))),
+    h(
+      "div.y",
+      { "aria-hidden": "true" },
+      [top, top / 2, 0].map((value) => h("span", null, number(value))),
+    ),
+    h(
+      "svg",
+      frame,
+      lines,
+      minutes.map((minute, x) => column(minute, x, top)),
+    ),
+    h(
+      "div.x",
+      { "aria-hidden": "true" },
+      ticks.map((minute) => h("span", null, clock(minute.at))),
+    ),
     legend(totals),
   );
 }

@@ -28,7 +28,9 @@ function noWorker({ workers }) {
 function storesDown({ stores }) {
   return Object.entries(stores)
     .filter(([, health]) => !health.ok)
-    .map(([store, { error }]) => ({ text: `${storeName(store)} is down since ${exactTime(error.since).replace(/\.\d+/, "")}. ${error.message}` }));
+    .map(([store, { error }]) => ({
+      text: `${storeName(store)} is down since ${exactTime(error.since).replace(/\.\d+/, "")}. ${error.message}`,
+    }));
 }
 
 function stuck({ workers }) {

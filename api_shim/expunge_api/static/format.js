@@ -39,7 +39,8 @@ export function duration(seconds) {
   return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
 }
 
-export const took = (job) => job.finished_at && duration((new Date(job.finished_at) - new Date(job.accepted_at)) / 1000);
+export const took = (job) =>
+  job.finished_at && duration((new Date(job.finished_at) - new Date(job.accepted_at)) / 1000);
 
 /** Everything that left a store. A rewritten summary is still there. */
 export const removed = (counts) => sum(Object.values(counts)) - counts.summaries;

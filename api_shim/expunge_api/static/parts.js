@@ -50,7 +50,11 @@ export function table(columns, rows, keyOf) {
 /** Names and values, without those that have no value. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value != null && value !== false);
-  return h("dl.facts", null, given.map(([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value))));
+  return h(
+    "dl.facts",
+    null,
+    given.map(([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value))),
+  );
 }
 
 export function countList(counts) {
@@ -63,12 +67,19 @@ export function jobTable(jobs, only) {
   const columns = [
     ["Job", (job) => idLink("jobs", job.job_id)],
     ["State", (job) => [badge(job.state), job.error && h("code.cause", { title: job.error.message }, job.error.code)]],
-    ["Kind", (job) => [KINDS[job.kind], job.dry_run && badge("tag", "Dry run"), job.replay_of && badge("tag", "Replay")]],
+    [
+      "Kind",
+      (job) => [KINDS[job.kind], job.dry_run && badge("tag", "Dry run"), job.replay_of && badge("tag", "Replay")],
+    ],
     ["Owner", (job) => [text(job.user_id ?? job.graph_id), job.graph_id && badge("tag", "Namespace")], "free"],
     ["Reference", (job) => text(job.reference), "free"],
     ["Items", (job) => number(removed(job.counts)), "number"],
     ["Took", (job) => took(job) ?? "–", "number"],
     ["Accepted (UTC)", (job) => time(job.accepted_at), "time"],
   ];
-  return table(columns.filter(([title]) => !only || only.includes(title)), jobs, (job) => job.job_id);
+  return table(
+    columns.filter(([title]) => !only || only.includes(title)),
+    jobs,
+    (job) => job.job_id,
+  );
 }

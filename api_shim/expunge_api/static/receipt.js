@@ -2,8 +2,20 @@
 
 import { COUNTS } from "./format.js";
 
-const SAME = ["job_id", "kind", "state", "agent_id", "edge_id", "node_id", "episode_id", "replay_of", "reference",
-  "batch_id", "accepted_at", "finished_at"];
+const SAME = [
+  "job_id",
+  "kind",
+  "state",
+  "agent_id",
+  "edge_id",
+  "node_id",
+  "episode_id",
+  "replay_of",
+  "reference",
+  "batch_id",
+  "accepted_at",
+  "finished_at",
+];
 
 const bytes = (part) => Uint8Array.from(atob(part.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
 
@@ -31,7 +43,12 @@ export async function check(receipt, jwks, job) {
   const differing = differences(claims, job);
   if (differing.length) return bad(`It does not match this job in: ${differing.join(", ")}.`);
   if (!key) return { verdict: "unchecked", why: whyUnchecked() };
-  return { verdict: "good", why: "Checked in this browser. It matches this job's id, item, times and counts.", claims, kid };
+  return {
+    verdict: "good",
+    why: "Checked in this browser. It matches this job's id, item, times and counts.",
+    claims,
+    kid,
+  };
 }
 
 async function importKey(jwk) {
@@ -45,7 +62,12 @@ async function importKey(jwk) {
 async function signed(receipt, key) {
   const [header, payload, signature] = receipt.split(".");
   try {
-    return await crypto.subtle.verify("Ed25519", key, bytes(signature), new TextEncoder().encode(`${header}.${payload}`));
+    return await crypto.subtle.verify(
+      "Ed25519",
+      key,
+      bytes(signature),
+      new TextEncoder().encode(`${header}.${payload}`),
+    );
   } catch {
     return false;
   }

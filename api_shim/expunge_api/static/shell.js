@@ -43,6 +43,7 @@ export function sections(rights) {
 }
 
 function account({ rights }, signOut) {
-  const role = rights && (rights.user_id ? text(rights.user_id) : rights.may_change ? "Service token" : "Read-only token");
+  const role =
+    rights && (rights.user_id ? text(rights.user_id) : rights.may_change ? "Service token" : "Read-only token");
   return h("div.account", null, h("span.muted", null, role), button("Sign out", signOut));
 }

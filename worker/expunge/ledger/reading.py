@@ -20,14 +20,13 @@ from expunge.jobs import (
     Job,
     JobPage,
     Owner,
-    Stats,
-    StoreHealth,
     from_ms,
     timestamp,
 )
 from expunge.ledger import records, scripts
 from expunge.ledger.together import Together
 from expunge.settings import LedgerSettings
+from expunge.stats import Stats, StoreHealth
 
 
 class Reading:

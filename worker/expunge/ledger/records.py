@@ -7,8 +7,9 @@ from typing import Any
 import orjson
 
 from expunge.errors import BadSetup
-from expunge.jobs import COUNTS, STATES, UNFINISHED, Batch, Counts, Job, JobRequest, WorkerHealth, from_ms
+from expunge.jobs import COUNTS, STATES, UNFINISHED, Batch, Counts, Job, JobRequest, from_ms
 from expunge.ledger.scripts import present
+from expunge.stats import WorkerHealth
 
 FORMAT = 1
 # A worker that has missed this many milliseconds of heartbeats no longer counts as live.

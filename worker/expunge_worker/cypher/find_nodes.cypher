@@ -2,4 +2,5 @@
 // is protected.
 CALL () { <<targets_by_id>> }
 WITH DISTINCT n WHERE any(owner IN $owners[n.<<id>>] WHERE n.<<group>> CONTAINS owner) AND <<our_node>>
-RETURN collect([<<node>>, CASE WHEN $dated THEN n.<<created_at>> END, any(label IN labels(n) WHERE label IN $protected)])
+RETURN collect([<<node>>, CASE WHEN $dated THEN n.<<created_at>> END,
+  any(label IN labels(n) WHERE label IN $protected)])

@@ -54,14 +54,20 @@ function tail(page) {
   const load = async () => {
     const { seq } = await get("audit/head");
     const last = pinned ?? seq;
-    const { entries } = last ? await get("audit", { after: Math.max(0, last - PAGE), limit: Math.min(PAGE, last) }) : { entries: [] };
+    const { entries } = last
+      ? await get("audit", { after: Math.max(0, last - PAGE), limit: Math.min(PAGE, last) })
+      : { entries: [] };
     return { seq, last, entries: entries.reverse() };
   };
   const body = ({ seq, last, entries }) => {
     if (!seq) return h("div.card", null, empty("The stream is empty. Each job that ends adds a signed entry."));
     const follow = pinned ? button("Follow", pin(null)) : button("Pause", pin(last));
     return [
-      card(pinned ? "Paused" : "Following the newest entries", [`The head is entry ${number(seq)}`, follow], entryTable(entries)),
+      card(
+        pinned ? "Paused" : "Following the newest entries",
+        [`The head is entry ${number(seq)}`, follow],
+        entryTable(entries),
+      ),
       seq > PAGE &&
         h(
           "div.pager",
@@ -81,7 +87,11 @@ function matches(page, search) {
   return {
     load: () => get("audit", { ...search, after: pager.cursor, limit: PAGE }),
     body: ({ entries, next_cursor }) => [
-      card("Matching entries", "Oldest first", entries.length ? entryTable(entries) : empty(pager.cursor ? "No more entries." : none)),
+      card(
+        "Matching entries",
+        "Oldest first",
+        entries.length ? entryTable(entries) : empty(pager.cursor ? "No more entries." : none),
+      ),
       pager.draw(entries.length === PAGE && next_cursor),
     ],
   };

@@ -74,7 +74,11 @@ export class BatchOutcome {
           ignored.length > 0 && h("p.muted", null, "Ignored columns: ", ignored),
         ),
       ),
-      card(batch.dry_run ? "Would be removed" : "Removed", batch.dry_run && "Rows that overlap count twice", countList(batch.counts)),
+      card(
+        batch.dry_run ? "Would be removed" : "Removed",
+        batch.dry_run && "Rows that overlap count twice",
+        countList(batch.counts),
+      ),
     ];
   }
 
@@ -103,6 +107,11 @@ export class BatchOutcome {
       ["Cause", (row) => text(row.error), "prose"],
     ];
     const aside = `${plural(total, "row")}. These are left out.`;
-    return card("Invalid", aside, table(columns, rows, (row) => row.row), this.pager.draw(next_cursor));
+    return card(
+      "Invalid",
+      aside,
+      table(columns, rows, (row) => row.row),
+      this.pager.draw(next_cursor),
+    );
   }
 }

@@ -19,7 +19,8 @@ export function batch(page) {
 function head(page, outcome, batch) {
   const { failed, queued } = batch.states;
   const steer = (action) => page.act(() => post(`batches/${batch.batch_id}/${action}`));
-  const cancel = () => confirm("Cancel the jobs that no worker has taken? What they would erase will stay.") && steer("cancel");
+  const cancel = () =>
+    confirm("Cancel the jobs that no worker has taken? What they would erase will stay.") && steer("cancel");
   const [may, off] = [page.rights.may_change, page.acting];
   return heading(
     `Batch ${shortId(batch.batch_id)}`,
@@ -27,7 +28,9 @@ function head(page, outcome, batch) {
     h(
       "div.actions",
       null,
-      may && failed > 0 && button(`Retry ${plural(failed, "failed job")}`, () => steer("retry"), { off, look: "primary" }),
+      may &&
+        failed > 0 &&
+        button(`Retry ${plural(failed, "failed job")}`, () => steer("retry"), { off, look: "primary" }),
       may && queued > 0 && button("Cancel queued jobs", cancel, { off }),
       outcome.reportButton(),
     ),

@@ -57,7 +57,11 @@ function head(page, path, job) {
 }
 
 function body({ job, proof }) {
-  const counted = job.dry_run ? "Would be removed" : unfinished(job) || job.state === "failed" ? "Removed so far" : "Removed";
+  const counted = job.dry_run
+    ? "Would be removed"
+    : unfinished(job) || job.state === "failed"
+      ? "Removed so far"
+      : "Removed";
   return [
     job.error && cause(job),
     card(counted, null, countList(job.counts)),

@@ -17,9 +17,15 @@ export function jobs(page) {
     : "No job has been submitted yet.";
   return {
     title: "Jobs",
-    head: () => [heading("Jobs", batch_id && h("span.muted", null, "of batch ", idLink("batches", batch_id))), form(page, filters)],
+    head: () => [
+      heading("Jobs", batch_id && h("span.muted", null, "of batch ", idLink("batches", batch_id))),
+      form(page, filters),
+    ],
     load: () => get("jobs", { ...filters, cursor: pager.cursor, limit: PAGE }),
-    body: (found) => [h("div.card", null, found.jobs.length ? jobTable(found.jobs) : empty(none)), pager.draw(found.next_cursor)],
+    body: (found) => [
+      h("div.card", null, found.jobs.length ? jobTable(found.jobs) : empty(none)),
+      pager.draw(found.next_cursor),
+    ],
   };
 }
 
@@ -32,7 +38,11 @@ function form(page, filters) {
   const apply = (event) => event.target.form.requestSubmit();
   return h(
     "form.filters",
-    { role: "search", onsubmit: submitting((fields) => show({ ...fields, batch_id: filters.batch_id })), onreset: () => show({}) },
+    {
+      role: "search",
+      onsubmit: submitting((fields) => show({ ...fields, batch_id: filters.batch_id })),
+      onreset: () => show({}),
+    },
     !page.rights.user_id && searchField("User id", "user_id", filters.user_id),
     searchField("Reference", "reference", filters.reference),
     field("State", select("state", filters.state, STATE_CHOICES, apply)),

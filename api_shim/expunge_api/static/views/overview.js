@@ -26,12 +26,22 @@ function body({ stats, failed, latest, running }) {
   const all = (href) => h("a", { href }, "See all");
   return [
     verdict(diagnose(stats)),
-    h("div.tiles", null, STATES.map((state) => stateTile(state, stats.jobs[state])), oldestTile(stats)),
+    h(
+      "div.tiles",
+      null,
+      STATES.map((state) => stateTile(state, stats.jobs[state])),
+      oldestTile(stats),
+    ),
     h(
       "div.split",
       null,
       card("Jobs ended per minute", "Last hour, UTC", endingsChart(stats.ended_by_minute)),
-      h("div.stack", null, card("Stores", "As the workers see them", stores(stats)), card("Workers", null, workers(stats))),
+      h(
+        "div.stack",
+        null,
+        card("Stores", "As the workers see them", stores(stats)),
+        card("Workers", null, workers(stats)),
+      ),
     ),
     failed.length > 0 && card("Failed jobs", all(jobsHref({ state: "failed" })), jobTable(failed)),
     running.length > 0 && card("Batches in progress", all("#/batches"), batchTable(running)),
@@ -42,7 +52,12 @@ function body({ stats, failed, latest, running }) {
 function verdict({ tone, title, causes }) {
   const cause = ({ text, link }) => h("li", null, text, " ", link && h("a", { href: link[0] }, link[1]));
   // Only the title is announced: the causes hold numbers that change with every refresh.
-  return h("section.verdict", { class: tone }, h("h2", { "aria-live": "polite" }, title), h("ul", null, causes.map(cause)));
+  return h(
+    "section.verdict",
+    { class: tone },
+    h("h2", { "aria-live": "polite" }, title),
+    h("ul", null, causes.map(cause)),
+  );
 }
 
 function tile(label, value, href, look) {
@@ -59,7 +74,14 @@ function oldestTile({ oldest_unfinished_job_id: id, oldest_unfinished_seconds: s
 
 function stores(stats) {
   const row = ([store, { ok, error }]) =>
-    h("li", { key: store }, storeName(store), " ", h("code.cause", null, error?.code), ok ? badge("good", "Up") : badge("bad", "Down"));
+    h(
+      "li",
+      { key: store },
+      storeName(store),
+      " ",
+      h("code.cause", null, error?.code),
+      ok ? badge("good", "Up") : badge("bad", "Down"),
+    );
   const rows = Object.entries(stats.stores).map(row);
   return rows.length ? h("ul.rows", null, rows) : empty("Unknown, since no worker is running.");
 }

@@ -17,13 +17,17 @@ export function upload(page) {
   };
   return {
     title: "Upload",
-    head: () => (draft ? heading(["Preview of ", text(draft.name)], badge("tag", "Dry run")) : heading("Upload a batch")),
+    head: () =>
+      draft ? heading(["Preview of ", text(draft.name)], badge("tag", "Dry run")) : heading("Upload a batch"),
     load,
     busy: ({ batch }) => batch && !batch.done,
     body: (data) => {
       const previewing = draft && data.batch?.batch_id === draft.previewId;
       // The form is only hidden, so that going back finds the file and its mappings as they were.
-      return [form(page, previewing), previewing && [outcome.summary(data), outcome.rows(data), decision(page, outcome, data.batch)]];
+      return [
+        form(page, previewing),
+        previewing && [outcome.summary(data), outcome.rows(data), decision(page, outcome, data.batch)],
+      ];
     },
   };
 }
@@ -34,7 +38,11 @@ function form(page, hidden) {
   return h(
     "form.card.form",
     { hidden, onsubmit: submitting(preview) },
-    h("p", null, "The file first runs as a dry run, which changes nothing. You see what it would remove, and then decide."),
+    h(
+      "p",
+      null,
+      "The file first runs as a dry run, which changes nothing. You see what it would remove, and then decide.",
+    ),
     field(
       "File",
       h("input", { name: "file", type: "file", required: true, accept: ".csv,.tsv,.txt,.json,.jsonl,.ndjson" }),
@@ -46,8 +54,16 @@ function form(page, hidden) {
       h("textarea", { name: "columns", rows: 2, spellcheck: "false", placeholder: "user_id:Customer\nignore:Agent" }),
       hint("One a line, for CSV headers that are not named like a job's fields."),
     ),
-    field("Encoding (optional)", h("input", { name: "encoding", placeholder: "utf-8", pattern: "[\\w\\-]+" }), hint("Such as windows-1252 or utf-16.")),
-    h("div", null, h("button.primary", { "aria-disabled": page.acting && "true" }, page.acting ? "Sending…" : "Preview")),
+    field(
+      "Encoding (optional)",
+      h("input", { name: "encoding", placeholder: "utf-8", pattern: "[\\w\\-]+" }),
+      hint("Such as windows-1252 or utf-16."),
+    ),
+    h(
+      "div",
+      null,
+      h("button.primary", { "aria-disabled": page.acting && "true" }, page.acting ? "Sending…" : "Preview"),
+    ),
   );
 }
 
@@ -61,10 +77,21 @@ function decision(page, outcome, batch) {
     h(
       "form.inset.stack",
       { onsubmit: submitting(() => ready && page.act(erase)) },
-      draft.doubtful && !page.acting &&
-        notice("warn", "The erasure may have started.", "Sending it again is safe: it gives the same batch, never a second."),
+      draft.doubtful &&
+        !page.acting &&
+        notice(
+          "warn",
+          "The erasure may have started.",
+          "Sending it again is safe: it gives the same batch, never a second.",
+        ),
       h("p", null, stakes(batch, rows)),
-      ready && h("label.check", null, h("input", { type: "checkbox", required: true }), "I understand that this cannot be undone"),
+      ready &&
+        h(
+          "label.check",
+          null,
+          h("input", { type: "checkbox", required: true }),
+          "I understand that this cannot be undone",
+        ),
       h(
         "div.actions",
         null,
@@ -81,7 +108,8 @@ function stakes(batch, rows) {
   if (!rows) return "No row is valid, so there is nothing to erase.";
   if (batch.states.cancelled) return "Part of the dry run was cancelled. Discard it, and preview the file again.";
   const left = batch.states.invalid ? ` and leaves out ${number(batch.states.invalid)} invalid` : "";
-  return `This runs ${plural(rows, "row")}${left}. The dry run found ${plural(removed(batch.counts), "item")} to remove; what has been written since goes too.`;
+  const found = `The dry run found ${plural(removed(batch.counts), "item")} to remove`;
+  return `This runs ${plural(rows, "row")}${left}. ${found}; what has been written since goes too.`;
 }
 
 async function erase() {

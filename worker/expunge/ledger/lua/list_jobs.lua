@@ -1,6 +1,7 @@
 #!lua flags=no-writes
 -- One page of jobs, newest first, at a cost that does not depend on the size of the ledger.
--- In: states, kinds, limit; maybe before (a place), owner, ref, batch. Out: jobs, and next (a place) if more may follow.
+-- In: states, kinds, limit; maybe before (a place), owner, ref, batch.
+-- Out: jobs, and next (a place) if more may follow.
 local SCAN = 2000
 local high, low = input.before and input.before - 1 or math.huge, 0
 if input.batch then
