@@ -121,8 +121,8 @@ def large_jobs(bench):
                 assert (job.state, job.counts.facts) == ("succeeded", facts), job
                 size = f"{facts:,} facts" if target.item else f"{2 * facts + 1:,} items"
                 took = (job.finished_at - job.accepted_at).total_seconds()
-                figures = f"{took:.1f}", f"{max(memory):.0f}", f"{median(waits):.0f}"
+                figures = f"{took:.1f}", f"{max(memory):.0f}", f"{median(waits):.0f}, {max(waits):.0f}"
                 rows.append([f"{kind}, {size}{', dry run' * dry_run}", *figures])
             assert bench.data.left(kind, [target]) == (0, 0)
-    header = ["job", "seconds", "largest worker process, MB", "another user's delete, median ms"]
+    header = ["job", "seconds", "largest worker process, MB", "another user's delete: median and longest, ms"]
     table("Large jobs", header, rows)

@@ -68,7 +68,7 @@ def interfaces(bench):
         for count in (1, 3000):
             file = write_csv(service.folder / "rows.csv", "delete_edge", data.take("delete_edge", count))
             took = command(service, "submit", file, "--report", service.folder / "report.csv")
-            rows.append([f"`expunge submit` of {count:,} edge deletes, with the report", took])
+            rows.append([f"`expunge submit` of {count:,} row{'s' * (count > 1)}, with the report", took])
         rows.append(["`expunge doctor`", command(service, "doctor", codes=(0, 1))])
         targets = iter(data.take("delete_edge", 100))
         took = median_ms(lambda: service.client.wait(service.client.submit(**next(targets).row("delete_edge"))), 100)

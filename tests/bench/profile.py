@@ -17,8 +17,8 @@ from expunge_worker.graph import Queries
 from expunge_worker.overlay import Overlay
 from expunge_worker.runner import Runner
 from tests.bench import peers
-from tests.bench.against_peers import KINDS, SIZES, idle_times
-from tests.bench.measure import run_batch, seconds, table
+from tests.bench.against_peers import KINDS, SIZES
+from tests.bench.measure import memory_request, run_batch, seconds, send_all, table
 
 DOORS = {
     "Neo4j: queries": [(Queries, "ask"), (Queries, "change")],
@@ -64,12 +64,13 @@ def timed(function, name, spent, calls):
 
 
 def by_call(bench):
-    """Runs the worker's task in this process, with a clock at each of its doors to the stores."""
+    """Runs the worker's task in this process, with a clock at each of its doors to the stores.
+
+    Whole requests to a second service take turns with it, since the machine's speed drifts.
+    """
     columns, count = [], 150
     for kind in KINDS:
-        with bench.service() as service, ExitStack() as patches, capture_logs():
-            whole = median(idle_times(bench, service, kind, count)[count // 3 :])
-            service.workers[0].stop()
+        with bench.service() as other, bench.service(workers=0) as service, ExitStack() as patches, capture_logs():
             patches.enter_context(patch.dict("os.environ", service.env))
             settings, spent, calls = WorkerSettings.load(), Counter(), Counter()
             runner, samples = Runner(settings, load_layout(settings.layout), "bench"), []
@@ -78,14 +79,18 @@ def by_call(bench):
                     patches.enter_context(
                         patch.object(owner, method, timed(getattr(owner, method), name, spent, calls))
                     )
-            for target in bench.data.take(kind, count):
-                service.client.submit(**target.row(kind))
+            targets = bench.data.take(kind, 2 * count)
+            bench.settle()
+            for first, second in zip(targets[::2], targets[1::2], strict=True):
+                [whole] = send_all(other, [memory_request(other, kind, first)], pause=0.01)
+                service.client.submit(**second.row(kind))
                 spent.clear()
                 calls.clear()
                 task = seconds(runner.drain, "interactive")
-                samples.append([*(spent[name] for name in DOORS), task - spent.total(), task])
+                samples.append([*(spent[name] for name in DOORS), task - spent.total(), task, whole / 1000])
                 time.sleep(0.01)
-        *parts, own, task = (1000 * median(column) for column in zip(*samples, strict=True))
+            assert bench.data.left(kind, targets) == (0, 0)
+        *parts, own, task, whole = (1000 * median(column) for column in zip(*samples[count // 3 :], strict=True))
         cells = [f"{ms:.1f} ({calls[name]})" for name, ms in zip(DOORS, parts, strict=True)]
         columns.append([*cells, *(f"{ms:.1f}" for ms in (own, whole - task, whole))])
     names = [*DOORS, "the rest of the task", "the API, its Redis calls and Celery", "all"]

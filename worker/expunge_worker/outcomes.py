@@ -1,6 +1,7 @@
 """Turns what happened to a job into its next state, and its receipt."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -85,6 +86,17 @@ class Outcomes:
         """The task did not get to the job."""
         self._put_back(work, paused=True, strain=work.strain)
 
+    def set_aside(self, work: Work) -> None:
+        """The job has turned out lengthy, and the others of its claim must not wait for it."""
+        self._put_back(work, paused=True, advanced=True)
+
+    def all_troubled(self, group: Sequence[Work], trouble: Trouble) -> None:
+        if trouble.store:
+            self.totals[f"store_errors:{trouble.store}"] += 1
+        for work in group:
+            if work not in self.by_work:
+                self.troubled(work, trouble, alone=len(group) == 1)
+
     def troubled(self, work: Work, trouble: Trouble, alone: bool) -> None:
         progress = work.progress
         error = error_of(trouble, progress.waiting_since)
@@ -103,9 +115,8 @@ class Outcomes:
 
     def _put_back(self, work: Work, error: JobError | None = None, **how: Any) -> None:
         result = work.result(error=error and error.model_dump())
-        crossing = work.progress.crossing and not work.job.dry_run
-        progress = work.progress.dump()
-        self.by_work[work] = Outcome(work.job.job_id, result, progress=progress, crossing=crossing or None, **how)
+        how |= {"crossing": (work.progress.crossing and not work.job.dry_run) or None, "lengthy": work.lengthy or None}
+        self.by_work[work] = Outcome(work.job.job_id, result, progress=work.progress.dump(), **how)
 
     def end(self, work: Work, state: State, error: JobError | None = None) -> None:
         progress, job, now = work.progress, work.job, now_ms()

@@ -91,32 +91,35 @@ class Runner:
 
     def _attempt(self, group: Sequence[Work], done: Outcomes) -> bool:
         """Gives every job of the group an outcome, unless the group must first be made smaller."""
+        first, alone = group[0], len(group) == 1
+        match self._step(group, done):
+            case TooBig() if not alone:
+                return False
+            case TooBig(size=size) if self._slice(first, size):
+                if not first.lengthy:
+                    return False
+                done.set_aside(first)
+            case Trouble() as trouble:
+                if isinstance(trouble, Busy) and alone and first.strain >= PATIENCE:
+                    self._slice(first)
+                done.all_troubled(group, trouble)
+        return True
+
+    def _step(self, group: Sequence[Work], done: Outcomes) -> Trouble | None:
         try:
             self._eraser.resume(group)
             if fit := [work for work in group if self._is_fit(work, done)]:
                 self._eraser.step(fit)
             for work in fit:
                 done.stepped(work)
-            return True
-        except TooBig as error:
-            if len(group) > 1 or self._slice(group[0], error.size):
-                return False
-            trouble: Trouble = error
-        except Trouble as error:
-            trouble = error
+        except Trouble as trouble:
+            return trouble
         except (LeaseLost, RedisError):
             raise
         except Exception as error:
             log.error("internal_error", job_id=group[0].job.job_id, **logs.describe(error))
-            trouble = Fault("INTERNAL_ERROR", f"The worker met an unexpected {type(error).__name__}. See its log.")
-        if isinstance(trouble, Busy) and len(group) == 1 and group[0].strain >= PATIENCE:
-            self._slice(group[0])
-        if trouble.store:
-            done.totals[f"store_errors:{trouble.store}"] += 1
-        for work in group:
-            if work not in done.by_work:
-                done.troubled(work, trouble, alone=len(group) == 1)
-        return True
+            return Fault("INTERNAL_ERROR", f"The worker met an unexpected {type(error).__name__}. See its log.")
+        return None
 
     def _is_fit(self, work: Work, done: Outcomes) -> bool:
         if work in done.by_work:

@@ -116,6 +116,11 @@ class Work:
         return self.job.item_id is None
 
     @property
+    def lengthy(self) -> bool:
+        """A preview cannot stop between its slices, since only its task knows what it has counted."""
+        return self.job.dry_run and bool(self.progress.slice)
+
+    @property
     def cutoff(self) -> datetime | None:
         ms = self.progress.cutoff
         return None if ms is None else datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=ms)

@@ -37,6 +37,7 @@ class Outcome:
     paused: bool | None = None  # it goes back through no fault, so the next claim is not another attempt
     advanced: bool | None = None  # it completed a step
     crossing: bool | None = None  # it still has rows of another owner to remove
+    lengthy: bool | None = None  # it needs a task to itself, in the bulk lane
 
 
 class Claims:

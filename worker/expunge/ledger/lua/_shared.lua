@@ -66,10 +66,12 @@ local function move(job, state, ...)
 end
 
 -- Puts an owner in the lane that its jobs call for, unless a task holds it or it waits for a due time.
+-- A lengthy job is bulk work whoever waits for it, or a few of them would take every process.
 local function offer(owner, place)
   if call('SISMEMBER', P .. 'held', owner) == 1 then return end
   local first = call('ZRANGE', P .. 'queue:' .. owner, 0, 0, 'WITHSCORES')
-  local lane = first[1] and (call('HEXISTS', P .. 'urgent', owner) == 1 and 'interactive' or 'bulk')
+  local urgent = first[1] and call('HEXISTS', P .. 'urgent', owner) == 1 and not load(first[1], 'lengthy').lengthy
+  local lane = first[1] and (urgent and 'interactive' or 'bulk')
   for _, other in ipairs(LANES) do
     if other ~= lane then call('ZREM', P .. 'ready:' .. other, owner) end
   end

@@ -5,7 +5,7 @@
 local FEW = 32 -- owners; fewer are not worth a transaction of their own
 local BRISK = 100 -- ms; a task that took or renewed its lease this lately is not stuck
 local FIELDS = {'v', 'spec', 'state', 'attempts', 'at', 'batch', 'of', 'result', 'kind', 'owner', 'n', 'hidden',
-  'mates', 'progress', 'strain', 'crashes', 'paused'}
+  'mates', 'progress', 'strain', 'crashes', 'paused', 'lengthy'}
 local lease, ready = P .. 'lease:' .. input.token, P .. 'ready:' .. input.lane
 
 local function with_original(job)
@@ -16,7 +16,7 @@ end
 -- A job that was in a group which crashed or failed goes into a smaller one, and then alone.
 local function weight(job)
   local strain = tonumber(job.strain or 0)
-  return strain >= 2 and input.budget or input.weights[job.kind] * (strain == 1 and 8 or 1)
+  return (strain >= 2 or job.lengthy) and input.budget or input.weights[job.kind] * (strain == 1 and 8 or 1)
 end
 
 local jobs, ids, left = {}, {}, input.budget

@@ -56,6 +56,7 @@ local function put_back(job, outcome)
   call('HSET', key, 'result', outcome.result, 'progress', outcome.progress, 'strain', outcome.strain)
   keep_ahead(job)
   if outcome.paused then call('HSET', key, 'paused', 1) end
+  if outcome.lengthy then call('HSET', key, 'lengthy', 1) end
   if outcome.advanced then call('HDEL', key, 'crashes') end
 end
 
