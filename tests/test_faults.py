@@ -70,8 +70,8 @@ def test_a_sliced_job_that_is_killed_at_each_step_in_turn_has_the_right_totals(r
     size = 100 * (len(STEPS) + 2)
     expected, job, previous = star(memory, ada, size), None, None
     for strike in STEPS.values():
-        # The next strike waits until one more slice is complete.
-        settled = rig.to_redis.on(script("settle"), "hold_reply")
+        # The next strike waits until one more slice is complete. The first claim only finds that the job is large.
+        settled = rig.to_redis.on(script("settle"), "hold_reply", skip=not job)
         if previous:
             previous.discard()
         job = job or rig.submit("delete_node", user_id=ada, node_id="hub")

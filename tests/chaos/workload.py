@@ -78,7 +78,8 @@ class Workload:
     def ingest(self, rng, group):
         circle = [g for owner in LIVE if circle_of(owner) == circle_of(group) for g in groups_of(owner)]
         query = "MATCH (n:Entity) WHERE n.group_id IN $groups RETURN n.group_id, n.uuid"
-        entities = sorted(map(tuple, self._host.ask(query, groups=circle)))
+        # A node that is deleted during the read gives nulls.
+        entities = sorted(tuple(key) for key in self._host.ask(query, groups=circle) if all(key))
         known = [key for key in entities if key[0] == group]
         foreign = [key for key in entities if owner_of(key[0]) != owner_of(group)]
         items = memories.ingest(rng, group, f"i{next(self._stems)}", known, foreign)

@@ -68,7 +68,7 @@ class Outcomes:
         if work.blocked:
             self._put_back(work, delay=200, paused=True)
         elif not progress.graph_done:
-            self._put_back(work, paused=True, advanced=True, strain=ALONE)
+            self.set_aside(work)
         elif job.replay_of:
             self.end(work, "succeeded")
         elif progress.protected:
@@ -87,8 +87,8 @@ class Outcomes:
         self._put_back(work, paused=True, strain=work.strain)
 
     def set_aside(self, work: Work) -> None:
-        """The job has turned out lengthy, and the others of its claim must not wait for it."""
-        self._put_back(work, paused=True, advanced=True)
+        """The job goes on alone: it is large, and the others of its claim must not wait for it."""
+        self._put_back(work, paused=True, advanced=True, strain=ALONE)
 
     def all_troubled(self, group: Sequence[Work], trouble: Trouble) -> None:
         if trouble.store:

@@ -96,8 +96,6 @@ class Runner:
             case TooBig() if not alone:
                 return False
             case TooBig(size=size) if self._slice(first, size):
-                if not first.lengthy:
-                    return False
                 done.set_aside(first)
             case Trouble() as trouble:
                 if isinstance(trouble, Busy) and alone and first.strain >= PATIENCE:

@@ -35,7 +35,7 @@ class Outcome:
     delay: int | None = None  # milliseconds until it is due
     strain: int = 0  # how small its next group must be
     paused: bool | None = None  # it goes back through no fault, so the next claim is not another attempt
-    advanced: bool | None = None  # it completed a step
+    advanced: bool | None = None  # it completed a step, or learnt that it needs smaller ones
     crossing: bool | None = None  # it still has rows of another owner to remove
     lengthy: bool | None = None  # it needs a task to itself, in the bulk lane
 
