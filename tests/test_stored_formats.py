@@ -40,8 +40,7 @@ def versions(service):
     redis, found = service.redis, set()
     for key in redis.scan_iter(f"{service.prefix}:*", 10_000):
         name = key.split(":")[1]
-        if name in ("job", "batch"):
-            fields = redis.hgetall(key)
+        if name in ("job", "batch") and (fields := redis.hgetall(key)):  # a replay's record may have gone since
             found.add((name, int(fields["v"])))
             inner = {field.partition(":")[0]: text for field, text in fields.items()}
             found |= {(part, json.loads(inner[part])["v"]) for part in ("progress", "trail") if part in inner}
