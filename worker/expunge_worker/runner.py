@@ -80,7 +80,7 @@ class Runner:
         while todo and (not done.by_work or time.monotonic() < deadline):
             group = todo[:take]
             if not self._attempt(group, done):
-                take = max(1, len(group) // 2)
+                take = len(group) // 2
                 continue
             waiting = {work.job.owner for work in group if not done.by_work[work].state}
             todo, take = [work for work in todo[take:] if work.job.owner not in waiting], take * 2

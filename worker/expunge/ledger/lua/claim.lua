@@ -14,6 +14,7 @@ local function with_original(job)
 end
 
 -- A job that was in a group which crashed or failed goes into a smaller one, and then alone.
+-- A lengthy one always goes alone, also after a retry, which starts with no strain.
 local function weight(job)
   local strain = tonumber(job.strain or 0)
   return (strain >= 2 or job.lengthy) and input.budget or input.weights[job.kind] * (strain == 1 and 8 or 1)
